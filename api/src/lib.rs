@@ -1,0 +1,1 @@
+//! The provider's kinds, with their defaults and validation.

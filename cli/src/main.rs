@@ -1,0 +1,2 @@
+//! A Cluster API infrastructure provider for Azure VM scale sets.
+fn main() {}

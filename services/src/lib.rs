@@ -1,0 +1,1 @@
+//! Azure: credentials, the ARM client and one module per resource.

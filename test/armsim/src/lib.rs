@@ -1,0 +1,1 @@
+//! A simulator of Azure Resource Manager and Entra ID.

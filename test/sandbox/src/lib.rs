@@ -1,0 +1,1 @@
+//! A real Cluster API control plane on loopback.

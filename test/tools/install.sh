@@ -1,0 +1,91 @@
+#!/usr/bin/env bash
+# Installs pinned programs into a cache outside the checkout, and prints their folder.
+#   install.sh sandbox   Kubernetes, etcd and Cluster API
+#   install.sh lint      shellcheck
+set -euo pipefail
+
+KUBERNETES_VERSION=1.34.3
+ETCD_VERSION=3.4.16
+KUSTOMIZE_VERSION=5.8.1
+GO_VERSION=1.26.3
+SHELLCHECK_VERSION=0.11.0
+
+here=$(cd "$(dirname "$0")" && pwd)
+cache=${CAPVMSS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/capvmss}
+capi_version=$(awk '$1 == "sigs.k8s.io/cluster-api" { print $2 }' "$here/go.mod")
+
+say() { echo "$*" >&2; }
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+  local prefix=$1 client
+  shift
+  [ ! -e "$prefix/.complete" ] || return 0
+  for client in micromamba mamba conda ""; do
+    if command -v "$client" >/dev/null; then break; fi
+  done
+  if [ -z "$client" ]; then
+    say "A conda client is needed to install $*: put micromamba, mamba or conda on PATH."
+    exit 1
+  fi
+  say "Installing $*"
+  rm -rf "$prefix"
+  "$client" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+  touch "$prefix/.complete"
+}
+
+ensure_go() {
+  local minor
+  minor=$(go env GOVERSION 2>/dev/null | sed -E 's/^go1\.([0-9]+).*/\1/') || true
+  if [ "${minor:-0}" -lt 26 ]; then
+    conda_install "$cache/go-$GO_VERSION" "go-nocgo=$GO_VERSION"
+    unset GOROOT
+    PATH=$cache/go-$GO_VERSION/bin:$PATH
+  fi
+}
+
+# build_cluster_api PREFIX KUSTOMIZE: the four programs, and a clusterctl repository of their manifests.
+build_cluster_api() {
+  local prefix=$1 kustomize=$2 source entry name package label file
+  [ ! -e "$prefix/.complete" ] || return 0
+  ensure_go
+  say "Building Cluster API $capi_version (about 5 minutes, once)"
+  mkdir -p "$prefix/bin"
+  for entry in capi-core:core capi-bootstrap:bootstrap/kubeadm capi-control-plane:controlplane/kubeadm \
+    clusterctl:cmd/clusterctl; do
+    IFS=: read -r name package <<<"$entry"
+    CGO_ENABLED=0 go -C "$here" build -o "$prefix/bin/$name" \
+      -ldflags "-s -w -X sigs.k8s.io/cluster-api/version.gitVersion=$capi_version" "sigs.k8s.io/cluster-api/$package"
+  done
+  source=$(go -C "$here" list -m -f '{{.Dir}}' sigs.k8s.io/cluster-api)
+  for entry in cluster-api:core:core bootstrap-kubeadm:bootstrap/kubeadm:bootstrap \
+    control-plane-kubeadm:controlplane/kubeadm:control-plane; do
+    IFS=: read -r label package file <<<"$entry"
+    mkdir -p "$prefix/repository/$label/$capi_version"
+    install -m 644 "$source/metadata.yaml" "$prefix/repository/$label/$capi_version/"
+    "$kustomize" build "$source/$package/config/default" >"$prefix/repository/$label/$capi_version/$file-components.yaml"
+  done
+  touch "$prefix/.complete"
+}
+
+case ${1:-} in
+sandbox)
+  kubernetes=$cache/kubernetes-$KUBERNETES_VERSION-etcd-$ETCD_VERSION-kustomize-$KUSTOMIZE_VERSION
+  capi=$cache/cluster-api-$capi_version-kubernetes-$KUBERNETES_VERSION-etcd-$ETCD_VERSION
+  conda_install "$kubernetes" "kubernetes-server=$KUBERNETES_VERSION" "kubernetes-client=$KUBERNETES_VERSION" \
+    "etcd=$ETCD_VERSION" "kustomize=$KUSTOMIZE_VERSION"
+  build_cluster_api "$capi" "$kubernetes/bin/kustomize"
+  for program in etcd kube-apiserver kube-controller-manager kubectl; do
+    [ -e "$capi/bin/$program" ] || ln -sf "$kubernetes/bin/$program" "$capi/bin/$program"
+  done
+  echo "$capi"
+  ;;
+lint)
+  conda_install "$cache/shellcheck-$SHELLCHECK_VERSION" "shellcheck=$SHELLCHECK_VERSION"
+  echo "$cache/shellcheck-$SHELLCHECK_VERSION"
+  ;;
+*)
+  say "usage: install.sh sandbox|lint"
+  exit 2
+  ;;
+esac
