@@ -1,1 +1,39 @@
-//! A simulator of Azure Resource Manager and Entra ID.
+//! A strict, stateful simulator of Azure Resource Manager and Entra ID, served over HTTPS on loopback.
+//!
+//! It shares no code or types with the provider, so that one mistake cannot live in both.
+
+mod arm;
+mod catalogue;
+mod compute;
+mod control;
+mod entra;
+mod error;
+mod faults;
+mod groups;
+mod guest;
+mod handle;
+mod identities;
+mod journal;
+mod json;
+mod message;
+mod network;
+mod operations;
+mod paging;
+mod references;
+mod route;
+mod schema;
+mod server;
+mod settings;
+mod tags;
+pub mod tls;
+mod world;
+
+pub use compute::Stock;
+pub use entra::App;
+pub use faults::{Effect, Fault, FaultId, FaultStatus};
+pub use guest::Workload;
+pub use handle::ArmSim;
+pub use identities::Identity;
+pub use journal::{NodeState, RequestRecord, VmEvent, VmEventKind, WriteRecord};
+pub use server::Options;
+pub use settings::Settings;

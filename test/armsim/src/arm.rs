@@ -1,0 +1,140 @@
+//! ARM's front door: authentication, routing, and the checks that every write passes.
+
+use serde_json::{Value, json};
+
+use crate::{
+    catalogue, compute,
+    error::{ArmError, ArmResult},
+    faults::Effect,
+    groups,
+    json::{Json, guid},
+    message::{Reply, Request},
+    network,
+    route::{Kind, Route},
+    tags,
+    world::{Resource, World},
+};
+
+impl World {
+    pub fn serve_arm(&mut self, request: &Request) -> Reply {
+        let caller = self.entra.authenticate(request);
+        let result = caller.clone().and_then(|_| self.dispatch(request));
+        let error_code = result.as_ref().err().map(|error| error.code.clone());
+        let reply = result.unwrap_or_else(Reply::from);
+        self.journal.record(request, caller.ok(), reply.status, error_code);
+        reply.header("x-ms-request-id", guid())
+    }
+
+    pub fn dispatch(&mut self, request: &Request) -> ArmResult<Reply> {
+        let fault = self.faults.fire(request, |effect| matches!(effect, Effect::Error { .. }));
+        if let Some((_, Effect::Error { status, code, message, retry_after })) = fault {
+            return Err(ArmError { retry_after, ..ArmError::new(status, &code, message) });
+        }
+        match (request.method.as_str(), Route::of(request)?) {
+            ("GET", Route::Operation { id, is_result }) => self.poll(request, &id, is_result),
+            ("GET", Route::Skus) => {
+                let skus = self.catalogue.list(request.parameter("$filter"))?;
+                self.page(request, skus)
+            }
+            ("GET", Route::Groups { subscription }) => self.list(request, &subscription, |kind| kind == Kind::Group),
+            ("GET", Route::GroupContents { group }) => {
+                groups::enter(self, request, &group)?;
+                self.list(request, &group, |kind| kind != Kind::Instance)
+            }
+            ("GET", Route::Collection { group, kind }) => {
+                groups::enter(self, request, &group)?;
+                self.list(request, &group, |other| other == kind)
+            }
+            (_, Route::Group { id }) => groups::serve(self, request, &id),
+            (_, Route::Tags { scope }) => tags::serve(self, request, &scope),
+            (method, Route::Resource { address, rest }) => {
+                groups::enter(self, request, &address.group)?;
+                let rest: Vec<&str> = rest.iter().map(String::as_str).collect();
+                match (method, rest.as_slice()) {
+                    ("GET", []) => Ok(Reply::ok(self.render(self.require(&address)?, request.expands("instanceView")))),
+                    ("DELETE", []) if self.get(&address.id).is_none() => Ok(Reply::empty(204)),
+                    _ if address.kind.is_network() => network::serve(self, request, &address, &rest),
+                    _ => compute::serve(self, request, &address, &rest),
+                }
+            }
+            _ => Err(request.unsupported()),
+        }
+    }
+
+    pub fn list(&mut self, request: &Request, parent: &str, wanted: impl Fn(Kind) -> bool) -> ArmResult<Reply> {
+        if request.parameter("$filter").is_some() {
+            return Err(ArmError::not_simulated("$filter on this list"));
+        }
+        let expand = request.expands("instanceView");
+        let items = self.below(parent).filter(|it| wanted(it.kind)).map(|it| self.render(it, expand)).collect();
+        self.page(request, items)
+    }
+
+    /// A resource as its GET returns it.
+    pub fn render(&self, resource: &Resource, with_instance_view: bool) -> Value {
+        match resource.kind {
+            kind if kind.is_network() => network::render(self, resource),
+            kind if kind.is_compute() => compute::render(self, resource, with_instance_view),
+            _ => resource.body.clone(),
+        }
+    }
+}
+
+pub fn check_preconditions(request: &Request, existing: Option<&Resource>) -> ArmResult<()> {
+    let failed = |message: String| ArmError::new(412, "PreconditionFailed", message);
+    if existing.is_some() && request.header("if-none-match") == Some("*") {
+        return Err(failed("The resource already exists.".into()));
+    }
+    let Some(wanted) = request.header("if-match") else { return Ok(()) };
+    let Some(existing) = existing else { return Err(failed("The resource does not exist.".into())) };
+    let etag = existing.body["etag"].text();
+    if wanted == "*" || wanted == etag {
+        return Ok(());
+    }
+    let message = format!("Etag provided in if-match header {wanted} does not match etag {etag} of resource.");
+    Err(if existing.kind.is_network() {
+        failed("Precondition failed.".into()).caused_by(ArmError::new(412, "PreconditionFailedEtagMismatch", message))
+    } else {
+        failed(message)
+    })
+}
+
+pub fn check_name(name: &str, longest: usize) -> ArmResult<()> {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    let is_valid = name.len() <= longest
+        && name.chars().all(is_allowed)
+        && name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
+        && !name.ends_with(['-', '.']);
+    if is_valid {
+        return Ok(());
+    }
+    let message = format!(
+        "Resource name '{name}' is invalid. It can have up to {longest} letters, digits, '-', '_' and '.', \
+         must begin with a letter or digit, and must not end with '-' or '.'."
+    );
+    Err(ArmError::bad_request("InvalidResourceName", message))
+}
+
+/// Checks the location, zones and tags of a whole resource, and spells the location as Azure does.
+pub fn check_envelope(body: &mut Value, existing: Option<&Resource>) -> ArmResult<()> {
+    let location = body["location"].text().replace(' ', "").to_ascii_lowercase();
+    if location.is_empty() {
+        return Err(ArmError::bad_request("LocationRequired", "The location property is required."));
+    }
+    if let Some(existing) = existing.filter(|existing| existing.location() != location) {
+        let code =
+            if existing.kind == Kind::Group { "InvalidResourceGroupLocation" } else { "InvalidResourceLocation" };
+        let message = format!("{} already exists in location '{}'.", existing.id(), existing.location());
+        return Err(ArmError::new(409, code, message));
+    }
+    let zones = catalogue::zones_of(&location).ok_or_else(|| {
+        let message = format!("The provided location '{location}' is not available.");
+        ArmError::bad_request("LocationNotAvailableForResourceType", message)
+    })?;
+    if let Some(zone) = body["zones"].items().iter().find(|zone| !zones.contains(&zone.text())) {
+        let code = if zones.is_empty() { "LocationNotSupportAvailabilityZones" } else { "InvalidAvailabilityZone" };
+        return Err(ArmError::bad_request(code, format!("Location '{location}' has no availability zone {zone}.")));
+    }
+    body["location"] = json!(location);
+    tags::check(&body["tags"])
+}

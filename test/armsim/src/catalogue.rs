@@ -1,0 +1,180 @@
+//! Locations, and the VM sizes on offer in them.
+
+use std::path::Path;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use crate::{
+    error::{ArmError, ArmResult},
+    json::Json,
+};
+
+const ZONAL_LOCATIONS: &str = "australiaeast canadacentral centralus chinanorth3 eastus eastus2 northeurope \
+                               southcentralus southeastasia uksouth usgovvirginia westeurope westus2 westus3";
+const ZONELESS_LOCATIONS: &str = "northcentralus westcentralus westus";
+
+/// `None` for a location that does not exist.
+pub fn zones_of(location: &str) -> Option<&'static [&'static str]> {
+    let is_in = |list: &str| list.split(' ').any(|known| known == location);
+    if is_in(ZONAL_LOCATIONS) {
+        // Unsorted, as Azure lists them.
+        Some(&["2", "3", "1"])
+    } else {
+        is_in(ZONELESS_LOCATIONS).then_some(&[])
+    }
+}
+
+/// Entries in the form of the Resource SKUs API.
+pub struct Catalogue(Vec<Value>);
+
+impl Default for Catalogue {
+    fn default() -> Self {
+        let mut entries = vec![];
+        for location in ZONAL_LOCATIONS.split(' ').chain(ZONELESS_LOCATIONS.split(' ')) {
+            entries.extend(include_str!("sizes.txt").lines().skip(1).filter_map(|row| size_entry(row, location)));
+            entries.push(json!({
+                "resourceType": "availabilitySets",
+                "name": "Aligned",
+                "locations": [location],
+                "locationInfo": [{"location": location, "zones": [], "zoneDetails": []}],
+                "capabilities": [{"name": "MaximumPlatformFaultDomainCount", "value": "3"}],
+                "restrictions": [],
+            }));
+        }
+        Self(entries)
+    }
+}
+
+impl Catalogue {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let read = || -> anyhow::Result<Self> {
+            let reply: Value = serde_json::from_slice(&std::fs::read(path)?)?;
+            Ok(Self(reply["value"].as_array().context("it has no `value` array")?.clone()))
+        };
+        read().with_context(|| format!("reading SKUs from {}", path.display()))
+    }
+
+    pub fn list(&self, filter: Option<&str>) -> ArmResult<Vec<Value>> {
+        let Some(filter) = filter else { return Ok(self.0.clone()) };
+        let location = filter.strip_prefix("location eq '").and_then(|rest| rest.strip_suffix('\''));
+        let location =
+            location.ok_or_else(|| ArmError::invalid_parameter("$filter", "Only `location eq '…'` is supported."))?;
+        Ok(self.0.iter().filter(|entry| has(&entry["locations"], location)).cloned().collect())
+    }
+
+    pub fn size(&self, location: &str, name: &str) -> Option<Size<'_>> {
+        let is_wanted = |entry: &&Value| {
+            entry["resourceType"] == "virtualMachines"
+                && entry["name"].text().eq_ignore_ascii_case(name)
+                && has(&entry["locations"], location)
+        };
+        self.0.iter().find(is_wanted).map(Size)
+    }
+}
+
+/// One size in one location.
+pub struct Size<'a>(&'a Value);
+
+impl Size<'_> {
+    pub fn name(&self) -> &str {
+        self.0["name"].text()
+    }
+
+    pub fn supports(&self, name: &str) -> bool {
+        capability(self.0, name) == "True"
+    }
+
+    pub fn supports_in_zone(&self, name: &str, zone: &str) -> bool {
+        let mut details = self.0["locationInfo"][0]["zoneDetails"].items().iter();
+        details.any(|it| (has(&it["Name"], zone) || has(&it["name"], zone)) && capability(it, name) == "True")
+    }
+
+    pub fn limit(&self, name: &str) -> Option<u64> {
+        capability(self.0, name).parse().ok()
+    }
+
+    pub fn is_offered_in(&self, zone: &str) -> bool {
+        has(&self.0["locationInfo"][0]["zones"], zone)
+    }
+
+    pub fn is_restricted(&self, zones: &[&str]) -> bool {
+        self.0["restrictions"].items().iter().any(|restriction| {
+            restriction["type"] == "Location"
+                || zones.iter().any(|it| has(&restriction["restrictionInfo"]["zones"], it))
+        })
+    }
+}
+
+fn has(list: &Value, wanted: &str) -> bool {
+    list.items().iter().any(|item| item.text().eq_ignore_ascii_case(wanted))
+}
+
+fn capability<'a>(holder: &'a Value, name: &str) -> &'a str {
+    holder["capabilities"].items().iter().find(|it| it["name"] == name).map_or("", |it| it["value"].text())
+}
+
+fn size_entry(row: &str, location: &str) -> Option<Value> {
+    let columns: Vec<&str> = row.split_whitespace().collect();
+    let [name, family, cpus, memory, disks, nics, temporary, cache, traits @ ..] = columns.as_slice() else {
+        return None;
+    };
+    let zones = zones_of(location)?;
+    let flag = |name| if traits.contains(&name) { "True" } else { "False" };
+    let zones_with = |prefix| {
+        let list = traits.iter().find_map(|it| it.strip_prefix(prefix)).filter(|_| !zones.is_empty())?;
+        Some(list.split(',').collect::<Vec<_>>())
+    };
+    let is_arm = traits.contains(&"arm64");
+    let generations = if is_arm {
+        "V2"
+    } else if traits.contains(&"gen1") {
+        "V1"
+    } else {
+        "V1,V2"
+    };
+    let temporary_megabytes = (temporary.parse::<u64>().ok()? << 10).to_string();
+    let cache_bytes = (cache.parse::<u64>().ok()? << 30).to_string();
+    let mut capabilities = vec![
+        ("vCPUs", *cpus),
+        ("vCPUsAvailable", *cpus),
+        ("MemoryGB", *memory),
+        ("MaxDataDiskCount", *disks),
+        ("MaxNetworkInterfaces", *nics),
+        ("MaxResourceVolumeMB", &temporary_megabytes),
+        ("OSVhdSizeMB", "1047552"),
+        ("HyperVGenerations", generations),
+        ("CpuArchitectureType", if is_arm { "Arm64" } else { "x64" }),
+        ("PremiumIO", flag("premium")),
+        ("EphemeralOSDiskSupported", flag("ephemeral")),
+        ("EncryptionAtHostSupported", flag("encryption")),
+        ("LowPriorityCapable", flag("spot")),
+        ("AcceleratedNetworkingEnabled", flag("accelerated")),
+    ];
+    capabilities.extend((*cache != "0").then_some(("CachedDiskBytes", cache_bytes.as_str())));
+    capabilities.extend(traits.contains(&"gpu").then_some(("GPUs", "1")));
+    capabilities.extend((generations != "V1,V2").then_some(("TrustedLaunchDisabled", "True")));
+
+    let restriction = |kind: &str, info: Value| json!({"type": kind, "values": [location], "restrictionInfo": info, "reasonCode": "NotAvailableForSubscription"});
+    let mut restrictions = vec![];
+    if traits.contains(&"restricted") {
+        restrictions.push(restriction("Location", json!({"locations": [location]})));
+    }
+    if let Some(zones) = zones_with("restricted=") {
+        restrictions.push(restriction("Zone", json!({"locations": [location], "zones": zones})));
+    }
+    // Real replies capitalise this one key.
+    let ultra = zones_with("ultra=")
+        .map(|zones| json!({"Name": zones, "capabilities": [{"name": "UltraSSDAvailable", "value": "True"}]}));
+    Some(json!({
+        "resourceType": "virtualMachines",
+        "name": name,
+        "tier": "Standard",
+        "size": name.trim_start_matches("Standard_"),
+        "family": family,
+        "locations": [location],
+        "locationInfo": [{"location": location, "zones": zones, "zoneDetails": Vec::from_iter(ultra)}],
+        "capabilities": capabilities.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>(),
+        "restrictions": restrictions,
+    }))
+}

@@ -1,0 +1,68 @@
+//! VM extensions. They run nothing, and succeed unless a fault says otherwise.
+
+use serde_json::Value;
+
+use super::{UPDATE_SECONDS, accept, check_not_deleting, render};
+use crate::{
+    arm::{check_envelope, check_name},
+    error::{ArmError, ArmResult},
+    json::Json,
+    message::{Reply, Request},
+    route::{Address, Kind},
+    schema::{self, missing},
+    world::{Power, Resource, World},
+};
+
+pub fn serve(world: &mut World, request: &Request, address: &Address, name: &[&str]) -> ArmResult<Reply> {
+    let vm = world.get(&address.id).cloned().ok_or_else(|| parent_not_found(address))?;
+    let id = format!("{}/extensions/{}", vm.id(), name.join("/"));
+    match (request.method.as_str(), name, world.get(&id).cloned()) {
+        ("GET", [], _) => world.list(request, vm.id(), |kind| kind == Kind::Extension),
+        ("GET", [_], Some(extension)) => Ok(Reply::ok(render(world, &extension, false))),
+        ("GET", [_], None) => {
+            Err(ArmError::new(404, "ResourceNotFound", format!("The Resource '{id}' was not found.")))
+        }
+        ("DELETE", [_], Some(extension)) => Ok(world.begin_delete(request, &extension, UPDATE_SECONDS, World::remove)),
+        ("DELETE", [_], None) => Ok(Reply::empty(204)),
+        ("PUT", [name], existing) => {
+            let mut body = schema::COMPUTE.read(request, "VirtualMachineExtension")?;
+            check_name(name, 80)?;
+            check_envelope(&mut body, Some(&vm))?;
+            check(&body["properties"])?;
+            check_runnable(&vm)?;
+            let mut extension = Resource::new(Kind::Extension, &id, body);
+            let reply = accept(world, &mut extension, existing.as_ref());
+            Ok(world.begin(request, &extension, 2 * UPDATE_SECONDS, reply, move |world, failure| {
+                world.conclude(&id, failure.as_ref());
+                failure
+            }))
+        }
+        _ => Err(request.unsupported()),
+    }
+}
+
+pub fn parent_not_found(parent: &Address) -> ArmError {
+    ArmError::new(404, "ParentResourceNotFound", format!("The parent resource '{}' could not be found.", parent.id))
+}
+
+pub fn check(properties: &Value) -> ArmResult<()> {
+    if let Some(field) = ["publisher", "type", "typeHandlerVersion"].iter().find(|it| properties[it].text().is_empty())
+    {
+        return Err(missing(field));
+    }
+    if properties["typeHandlerVersion"].text().split('.').count() != 2 {
+        return Err(ArmError::invalid_parameter("typeHandlerVersion", "The version must have the form 'major.minor'."));
+    }
+    Ok(())
+}
+
+fn check_runnable(vm: &Resource) -> ArmResult<()> {
+    check_not_deleting(vm)?;
+    if vm.properties()["osProfile"]["allowExtensionOperations"] == false {
+        return Err(ArmError::not_allowed("Extension operations are disallowed on this VM."));
+    }
+    if vm.hidden.power != Power::Running {
+        return Err(ArmError::not_allowed("Cannot modify extensions in the VM when the VM is not running."));
+    }
+    Ok(())
+}

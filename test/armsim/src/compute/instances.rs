@@ -1,0 +1,264 @@
+//! The instances of a Uniform scale set.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::{UPDATE_SECONDS, check_not_deleting, extensions::parent_not_found, render, view, zones};
+use crate::{
+    error::{ArmError, ArmResult},
+    json::{Json, drop_nulls, guid, now},
+    message::{Reply, Request},
+    route::{Address, Kind, id_prefix, last_segment},
+    schema,
+    world::{Resource, World},
+};
+
+/// An instance's resource ID, and the `vmId` that tells it from a later one under the same ID.
+pub struct Member {
+    id: String,
+    vm_id: Value,
+}
+
+impl Member {
+    fn of(instance: &Resource) -> Self {
+        Self { id: instance.id().into(), vm_id: instance.properties()["vmId"].clone() }
+    }
+
+    fn find<'a>(&self, world: &'a World) -> Option<&'a Resource> {
+        world.get(&self.id).filter(|instance| instance.properties()["vmId"] == self.vm_id)
+    }
+}
+
+fn instance_id(set: &Resource, number: impl std::fmt::Display) -> String {
+    format!("{}/virtualMachines/{number}", set.id())
+}
+
+fn number_of(id: &str) -> u64 {
+    last_segment(id).parse().unwrap_or_default()
+}
+
+fn active<'a>(world: &'a World, set: &str) -> impl Iterator<Item = &'a Resource> + use<'a> {
+    world.below(set).filter(|instance| !instance.is_deleting())
+}
+
+fn count_in_zone(world: &World, set: &Resource, zone: &Value) -> usize {
+    active(world, set.id()).filter(|instance| instance.body["zones"][0] == *zone).count()
+}
+
+pub fn serve(world: &mut World, request: &Request, address: &Address, tail: &[&str], seconds: u32) -> ArmResult<Reply> {
+    let set = world.get(&address.id).cloned().ok_or_else(|| parent_not_found(address))?;
+    let method = request.method.as_str();
+    let [number, action @ ..] = tail else {
+        return if method == "GET" { world.list(request, set.id(), |_| true) } else { Err(request.unsupported()) };
+    };
+    if number.parse::<u64>().is_err() {
+        let message = "Virtual Machine Scale Set VM instanceId must be a number.";
+        return Err(ArmError::invalid_parameter("instanceId", message));
+    }
+    let id = instance_id(&set, number);
+    match (method, action, world.get(&id)) {
+        ("GET", _, None) => Err(ArmError::not_found(&id)),
+        ("GET", [], Some(instance)) => Ok(Reply::ok(render(world, instance, request.expands("instanceView")))),
+        ("GET", [action], Some(instance)) if action.eq_ignore_ascii_case("instanceView") => {
+            Ok(Reply::ok(view::instance_view(instance)))
+        }
+        ("DELETE", [], None) => Ok(Reply::empty(204)),
+        ("DELETE", [], Some(instance)) if instance.is_deleting() => Err(not_active(number)),
+        ("DELETE", [], Some(instance)) => Ok(delete(world, request, &set, vec![Member::of(instance)], seconds)),
+        _ => Err(request.unsupported()),
+    }
+}
+
+/// Adds or starts to delete instances until they match the capacity. Returns those added and those leaving.
+pub fn resize(world: &mut World, set: &mut Resource) -> (Vec<Member>, Vec<Member>) {
+    let capacity = set.body["sku"]["capacity"].as_u64().unwrap_or_default() as usize;
+    let count = active(world, set.id()).count();
+    let added = (count..capacity).map(|_| add(world, set)).collect();
+    let mut removed = vec![];
+    for _ in capacity..count {
+        // Azure's default: the fullest zone first, then the highest ID.
+        let rank = |it: &&Resource| (count_in_zone(world, set, &it.body["zones"][0]), number_of(it.id()));
+        if let Some(victim) = active(world, set.id()).max_by_key(rank).map(Member::of) {
+            world.mark_deleting(&victim.id);
+            removed.push(victim);
+        }
+    }
+    (added, removed)
+}
+
+fn add(world: &mut World, set: &mut Resource) -> Member {
+    let first = if world.settings.reuse_instance_ids { 0 } else { set.hidden.next_instance_id };
+    let number = (first..u64::MAX).find(|number| world.get(&instance_id(set, number)).is_none()).unwrap_or(first);
+    // Azure leaves gaps, so nobody may count on consecutive IDs.
+    set.hidden.next_instance_id = set.hidden.next_instance_id.max(number + 1 + number % 2);
+    let zone = zones(&set.body).into_iter().min_by_key(|zone| (count_in_zone(world, set, &json!(zone)), *zone));
+    let body = json!({
+        "location": set.location(),
+        "instanceId": number.to_string(),
+        "zones": zone.map(|zone| [zone]),
+        "properties": {"vmId": guid(), "timeCreated": now()},
+    });
+    let mut instance = Resource::new(Kind::Instance, &instance_id(set, number), body);
+    instance.body["name"] = json!(format!("{}_{number}", set.body["name"].text()));
+    apply_model(set, &mut instance, "Creating");
+    let member = Member::of(&instance);
+    world.store(instance);
+    world.note_created(&member.id);
+    member
+}
+
+fn apply_model(set: &Resource, instance: &mut Resource, state: &str) {
+    let mut properties = set.properties()["virtualMachineProfile"].clone();
+    let name = instance.body["name"].text().to_owned();
+    let prefix = properties["osProfile"].remove_field("computerNamePrefix").unwrap_or_default();
+    properties["osProfile"]["computerName"] = json!(format!("{}{}", prefix.text(), base36(number_of(instance.id()))));
+    properties["hardwareProfile"]["vmSize"] = set.body["sku"]["name"].clone();
+    properties["additionalCapabilities"] = set.properties()["additionalCapabilities"].clone();
+    properties["modelDefinitionApplied"] = json!("VirtualMachineScaleSet");
+    properties["networkProfileConfiguration"] = properties["networkProfile"].take();
+    let nics = properties["networkProfileConfiguration"]["networkInterfaceConfigurations"].items().iter();
+    let nics = nics.map(|nic| json!({"id": format!("{}/networkInterfaces/{}", instance.id(), nic["name"].text())}));
+    properties["networkProfile"] = json!({"networkInterfaces": nics.collect::<Value>()});
+    properties["storageProfile"]["osDisk"]["name"] = json!(format!("{name}_OsDisk_1"));
+    properties["storageProfile"].set_default("dataDisks", json!([]));
+    properties.remove_field("extensionProfile");
+    for field in ["vmId", "timeCreated"] {
+        properties[field] = instance.properties()[field].clone();
+    }
+    instance.body["properties"] = properties;
+    instance.body["sku"] = json!({"name": set.body["sku"]["name"], "tier": "Standard"});
+    instance.body["plan"] = set.body["plan"].clone();
+    drop_nulls(&mut instance.body);
+    instance.hidden.model = set.hidden.model;
+    instance.set_state(state);
+    instance.raise_etag();
+}
+
+fn base36(number: u64) -> String {
+    let digit = |place| char::from_digit((number / 36_u64.pow(place) % 36) as u32, 36);
+    (0..6).rev().filter_map(digit).collect::<String>().to_ascii_uppercase()
+}
+
+/// Starts new instances. Those that fail stay, and the first failure fails the operation.
+pub fn finish_creating(world: &mut World, members: &[Member], injected: Option<ArmError>) -> Option<ArmError> {
+    let mut first = injected.clone();
+    for member in members {
+        if member.find(world).is_some_and(|instance| !instance.is_deleting()) {
+            let failure = injected.clone().or_else(|| world.start_vm(&member.id).err());
+            world.conclude(&member.id, failure.as_ref());
+            first = first.or(failure);
+        }
+    }
+    first
+}
+
+pub fn finish_deleting(world: &mut World, set: &str, members: &[Member], failure: Option<&ArmError>) {
+    for member in members {
+        match (member.find(world), failure) {
+            (None, _) => {}
+            (Some(_), None) => world.remove(&member.id),
+            (Some(_), Some(_)) => world.conclude(&member.id, failure),
+        }
+    }
+    if !members.is_empty() {
+        recount(world, set);
+    }
+}
+
+/// Makes the capacity follow the instances, as Azure does when they are deleted by name.
+fn recount(world: &mut World, set: &str) {
+    let (count, shown) = (active(world, set).count(), world.get(set).and_then(|set| stale_capacity(world, set)));
+    let (lags, raises_etag) = (world.settings.capacity_lag_ms.is_some(), world.settings.instance_delete_raises_etag);
+    let Some(set) = world.get_mut(set) else { return };
+    let before = set.body["sku"]["capacity"].as_u64().unwrap_or_default();
+    let has_changed = before != count as u64;
+    if lags && (has_changed || shown.is_some()) {
+        set.hidden.stale_capacity = Some((shown.unwrap_or(before), Instant::now()));
+    }
+    set.body["sku"]["capacity"] = json!(count);
+    if raises_etag && has_changed {
+        set.raise_etag();
+    }
+}
+
+pub fn stale_capacity(world: &World, set: &Resource) -> Option<u64> {
+    let (capacity, since) = set.hidden.stale_capacity?;
+    let lag = Duration::from_millis(world.settings.capacity_lag_ms?);
+    (since.elapsed() < lag || world.below(set.id()).any(Resource::is_deleting)).then_some(capacity)
+}
+
+pub fn vanish(world: &mut World, id: &str) {
+    world.remove(id);
+    recount(world, id_prefix(id, 8));
+}
+
+fn not_active(number: &str) -> ArmError {
+    let message = format!("The provided instanceId {number} is not an active Virtual Machine Scale Set VM instanceId.");
+    ArmError::invalid_parameter("instanceIds", message)
+}
+
+/// The set, and the active instances that the request's body names.
+fn named(world: &World, request: &Request, address: &Address, is_strict: bool) -> ArmResult<(Resource, Vec<Member>)> {
+    let set = world.require(address)?;
+    let body = schema::COMPUTE.read(request, "VirtualMachineScaleSetVMInstanceRequiredIDs")?;
+    check_not_deleting(set)?;
+    if body["instanceIds"].items().is_empty() {
+        return Err(schema::missing("instanceIds"));
+    }
+    let mut members = vec![];
+    for number in body["instanceIds"].items().iter().map(Json::text) {
+        match world.get(&instance_id(set, number)).filter(|instance| !instance.is_deleting()) {
+            Some(instance) => members.push(Member::of(instance)),
+            None if number == "*" => members.extend(active(world, set.id()).map(Member::of)),
+            None if is_strict => return Err(not_active(number)),
+            None => {}
+        }
+    }
+    Ok((set.clone(), members))
+}
+
+pub fn delete_batch(world: &mut World, request: &Request, address: &Address, seconds: u32) -> ArmResult<Reply> {
+    let (set, members) = named(world, request, address, world.settings.inactive_instance_fails_batch)?;
+    Ok(delete(world, request, &set, members, seconds))
+}
+
+fn delete(world: &mut World, request: &Request, set: &Resource, members: Vec<Member>, seconds: u32) -> Reply {
+    let id = set.id().to_owned();
+    members.iter().for_each(|member| world.mark_deleting(&member.id));
+    recount(world, &id);
+    begin_action(world, request, set, seconds, move |world, failure| finish_deleting(world, &id, &members, failure))
+}
+
+pub fn upgrade(world: &mut World, request: &Request, address: &Address) -> ArmResult<Reply> {
+    let (set, members) = named(world, request, address, true)?;
+    let model = set.clone();
+    Ok(begin_action(world, request, &set, 4 * UPDATE_SECONDS, move |world, failure| {
+        for member in members.iter().filter(|_| failure.is_none()) {
+            if let Some(mut instance) = member.find(world).cloned() {
+                let state = instance.state().to_owned();
+                apply_model(&model, &mut instance, &state);
+                world.store(instance);
+            }
+        }
+    }))
+}
+
+/// Runs an operation on some instances. The set is `Updating` meanwhile.
+fn begin_action(
+    world: &mut World,
+    request: &Request,
+    set: &Resource,
+    seconds: u32,
+    finish: impl FnOnce(&mut World, Option<&ArmError>) + Send + 'static,
+) -> Reply {
+    let id = set.id().to_owned();
+    if let Some(set) = world.get_mut(&id).filter(|set| set.state() != "Creating") {
+        set.set_state("Updating");
+    }
+    world.begin(request, set, seconds, Reply::empty(202), move |world, failure| {
+        finish(world, failure.as_ref());
+        world.conclude(&id, failure.as_ref());
+        failure
+    })
+}

@@ -1,0 +1,113 @@
+//! Microsoft.Compute.
+
+mod disks;
+mod extensions;
+mod instances;
+mod power;
+mod profile;
+mod scale_sets;
+mod view;
+mod vms;
+
+pub use power::Stock;
+use serde_json::Value;
+pub use view::render;
+
+use crate::{
+    arm::{check_envelope, check_name, check_preconditions},
+    error::{ArmError, ArmResult},
+    json::{Json, drop_nulls, merge},
+    message::{Reply, Request},
+    route::{Address, Kind},
+    schema,
+    world::{Resource, World},
+};
+
+const BOOT_SECONDS: u32 = 50;
+const UPDATE_SECONDS: u32 = 5;
+const DELETE_SECONDS: u32 = 30;
+
+pub fn serve(world: &mut World, request: &Request, address: &Address, rest: &[&str]) -> ArmResult<Reply> {
+    let action = rest.first().map(|segment| segment.to_ascii_lowercase()).unwrap_or_default();
+    let tail = rest.get(1..).unwrap_or_default();
+    let delete_seconds = if request.parameter("forceDeletion") == Some("true") { 10 } else { DELETE_SECONDS };
+    match (address.kind, request.method.as_str(), action.as_str(), tail) {
+        (Kind::Disk, "DELETE", "", []) => disks::delete(world, request, address),
+        (Kind::Vm, "PUT" | "PATCH", "", []) => vms::write(world, request, address),
+        (Kind::Vm, "DELETE", "", []) => {
+            Ok(world.begin_delete(request, &world.require(address)?.clone(), delete_seconds, vms::remove))
+        }
+        (Kind::Vm, "GET", "instanceview", []) => Ok(Reply::ok(view::instance_view(world.require(address)?))),
+        (Kind::Vm, _, "extensions", name) => extensions::serve(world, request, address, name),
+        (Kind::ScaleSet, "PUT" | "PATCH", "", []) => scale_sets::write(world, request, address),
+        (Kind::ScaleSet, "DELETE", "", []) => {
+            Ok(world.begin_delete(request, &world.require(address)?.clone(), delete_seconds, World::remove))
+        }
+        (Kind::ScaleSet, "POST", "delete", []) => instances::delete_batch(world, request, address, delete_seconds),
+        (Kind::ScaleSet, "POST", "manualupgrade", []) => instances::upgrade(world, request, address),
+        (Kind::ScaleSet, _, "virtualmachines", tail) => instances::serve(world, request, address, tail, delete_seconds),
+        _ => Err(request.unsupported()),
+    }
+}
+
+/// The resource as a PUT or PATCH would leave it, and as it is now. In both, what is left out is kept.
+fn merged(
+    world: &World,
+    request: &Request,
+    address: &Address,
+    type_name: &str,
+) -> ArmResult<(Resource, Option<Resource>)> {
+    let is_patch = request.method == "PATCH";
+    let existing = if is_patch { Some(world.require(address)?) } else { world.get(&address.id) };
+    let mut given = schema::COMPUTE.read(request, &format!("{type_name}{}", if is_patch { "Update" } else { "" }))?;
+    check_name(&address.name, 64)?;
+    check_preconditions(request, existing)?;
+    existing.map_or(Ok(()), check_not_deleting)?;
+    if let Some(existing) = existing.filter(|_| is_patch) {
+        given["location"] = existing.body["location"].clone();
+    }
+    check_envelope(&mut given, existing)?;
+
+    let mut resource = existing.cloned().unwrap_or_else(|| Resource::new(address.kind, &address.id, Value::Null));
+    // Tags are replaced whole, and ARM itself drops them from a PUT that has none.
+    if !is_patch || given.get("tags").is_some() {
+        resource.body.remove_field("tags");
+    }
+    if !is_patch && given["identity"].is_object() {
+        resource.body["identity"].remove_field("userAssignedIdentities");
+    }
+    merge(&mut resource.body, &given);
+    drop_nulls(&mut resource.body);
+    world.assign_identities(&mut resource.body)?;
+    Ok((resource, existing.cloned()))
+}
+
+fn check_not_deleting(resource: &Resource) -> ArmResult<()> {
+    if resource.is_deleting() {
+        let name = resource.body["name"].text();
+        return Err(ArmError::not_allowed(format!("The operation is not allowed: '{name}' is marked for deletion.")));
+    }
+    Ok(())
+}
+
+/// Refuses a change of the values at these JSON pointers.
+fn check_unchanged(before: &Value, after: &Value, pointers: &[&str]) -> ArmResult<()> {
+    match pointers.iter().find(|pointer| before.pointer(pointer) != after.pointer(pointer)) {
+        Some(pointer) => Err(ArmError::unchangeable(&pointer[1..].replace('/', "."))),
+        None => Ok(()),
+    }
+}
+
+/// Stores an accepted write and returns the reply to it. A write that changes nothing keeps the ETag.
+fn accept(world: &mut World, resource: &mut Resource, existing: Option<&Resource>) -> Reply {
+    if existing.is_none_or(|existing| existing.body != resource.body) {
+        resource.raise_etag();
+    }
+    resource.set_state(if existing.is_some() { "Updating" } else { "Creating" });
+    world.store(resource.clone());
+    Reply::written(existing.is_none(), render(world, resource, false))
+}
+
+fn zones(body: &Value) -> Vec<&str> {
+    body["zones"].items().iter().map(Json::text).collect()
+}

@@ -1,0 +1,229 @@
+//! The defaults and rules that a VM and a scale set's VM profile share.
+
+use std::collections::HashSet;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use crate::{
+    catalogue::Size,
+    error::{ArmError, ArmResult},
+    json::Json,
+    schema::missing,
+    world::World,
+};
+
+/// Fields of a profile that are fixed at creation.
+pub const CREATE_TIME_ONLY: [&str; 8] = [
+    "/priority",
+    "/evictionPolicy",
+    "/osProfile/adminUsername",
+    "/osProfile/computerName",
+    "/osProfile/computerNamePrefix",
+    "/storageProfile/osDisk/osType",
+    "/storageProfile/osDisk/diffDiskSettings/option",
+    "/storageProfile/osDisk/managedDisk/storageAccountType",
+];
+
+/// What is asked of a size, beyond the profile itself.
+pub struct Demand<'a> {
+    pub location: &'a str,
+    pub size: &'a str,
+    pub zones: Vec<&'a str>,
+    pub ultra_ssd: bool,
+    /// The `properties` of each NIC.
+    pub nics: Vec<&'a Value>,
+}
+
+/// Fills in Azure's defaults and checks the result.
+pub fn complete(world: &World, profile: &mut Value, demand: &Demand) -> ArmResult<()> {
+    let size = find_size(world, demand)?;
+    complete_storage(&mut profile["storageProfile"], &size)?;
+    let is_windows = profile["storageProfile"]["osDisk"]["osType"] == "Windows";
+    complete_os(&mut profile["osProfile"], is_windows)?;
+    complete_priority(profile)?;
+    check_features(profile, demand, &size)?;
+    let boot = &profile["diagnosticsProfile"]["bootDiagnostics"];
+    if boot["storageUri"].as_str().is_some_and(|uri| url::Url::parse(uri).is_err()) {
+        return Err(ArmError::invalid_parameter("bootDiagnostics.storageUri", "The storage URI is invalid."));
+    }
+    Ok(())
+}
+
+fn find_size<'a>(world: &'a World, demand: &Demand) -> ArmResult<Size<'a>> {
+    let Demand { location, size: name, zones, .. } = demand;
+    let size = world.catalogue.size(location, name).ok_or_else(|| {
+        ArmError::invalid_parameter("vmSize", format!("The value '{name}' is not a valid VM size in '{location}'."))
+    })?;
+    if size.is_restricted(zones) || !zones.iter().all(|zone| size.is_offered_in(zone)) {
+        let zones = zones.join(",");
+        let message = format!("The requested size '{name}' is not available in location '{location}' zones '{zones}'.");
+        return Err(ArmError::new(409, "SkuNotAvailable", message));
+    }
+    Ok(size)
+}
+
+fn complete_storage(storage: &mut Value, size: &Size) -> ArmResult<()> {
+    let image = &storage["imageReference"];
+    let is_marketplace = ["publisher", "offer", "sku", "version"].iter().all(|field| image[field].is_string());
+    let by_id = ["id", "communityGalleryImageId", "sharedGalleryImageId"].iter().filter(|it| image[it].is_string());
+    if by_id.count() + usize::from(is_marketplace) != 1 {
+        return Err(ArmError::invalid_parameter("imageReference", "The image reference must name exactly one image."));
+    }
+    let disk = &mut storage["osDisk"];
+    let is_ephemeral = disk["diffDiskSettings"].is_object();
+    let default_type = if size.supports("PremiumIO") { "Premium_LRS" } else { "Standard_LRS" };
+    disk.set_default("osType", "Linux");
+    disk.set_default("createOption", "FromImage");
+    disk.set_default("caching", if is_ephemeral { "ReadOnly" } else { "None" });
+    disk.set_default("diskSizeGB", 30);
+    disk["managedDisk"].set_default("storageAccountType", if is_ephemeral { "Standard_LRS" } else { default_type });
+    if is_ephemeral && disk["caching"] != "ReadOnly" {
+        return Err(ArmError::invalid_parameter("osDisk.caching", "An ephemeral OS disk needs ReadOnly caching."));
+    }
+    if disk["managedDisk"]["storageAccountType"] == "UltraSSD_LRS" {
+        return Err(ArmError::invalid_parameter("osDisk.managedDisk", "UltraSSD_LRS is only for data disks."));
+    }
+    check_disk_size(disk, "osDisk.diskSizeGB", 4095)?;
+
+    let mut luns = HashSet::new();
+    for disk in storage.items_at("/dataDisks") {
+        disk.set_default("caching", "None");
+        disk["managedDisk"].set_default("storageAccountType", default_type);
+        if disk["createOption"] != "Empty" {
+            return Err(ArmError::not_simulated("data disks that are not created empty"));
+        }
+        check_disk_size(disk, "dataDisk.diskSizeGB", 65536)?;
+        if !disk["lun"].as_u64().is_some_and(|lun| lun < 64 && luns.insert(lun)) {
+            return Err(ArmError::invalid_parameter("dataDisk.lun", "Each data disk needs its own LUN, from 0 to 63."));
+        }
+        if disk["managedDisk"]["storageAccountType"] == "UltraSSD_LRS" && disk["caching"] != "None" {
+            return Err(ArmError::invalid_parameter("dataDisk.caching", "UltraSSD_LRS disks do not support caching."));
+        }
+    }
+    Ok(())
+}
+
+fn check_disk_size(disk: &Value, target: &str, largest: u64) -> ArmResult<()> {
+    match disk["diskSizeGB"].as_u64() {
+        Some(size) if (1..=largest).contains(&size) => Ok(()),
+        _ => Err(ArmError::invalid_parameter(target, format!("The disk size must be from 1 to {largest} GB."))),
+    }
+}
+
+fn complete_os(os: &mut Value, is_windows: bool) -> ArmResult<()> {
+    if os["adminUsername"].text().is_empty() {
+        return Err(missing("osProfile.adminUsername"));
+    }
+    if !BASE64_STANDARD.decode(os["customData"].text()).is_ok_and(|data| data.len() <= 65535) {
+        let message = "Custom data must be in Base64 encoding, with a maximum length of 87380 characters.";
+        return Err(ArmError::invalid_parameter("customData", message));
+    }
+    for (field, longest) in [("computerName", [64, 15]), ("computerNamePrefix", [58, 9])] {
+        let longest = longest[usize::from(is_windows)];
+        if os[field].as_str().is_some_and(|name| name.is_empty() || name.len() > longest || name.contains(['_', '/'])) {
+            let message = format!("The {field} must have 1 to {longest} characters, and no special ones.");
+            return Err(ArmError::invalid_parameter(field, message));
+        }
+    }
+    let keys = os["linuxConfiguration"]["ssh"]["publicKeys"].items();
+    let is_key = |key: &Value| {
+        let mut words = key["keyData"].text().split_whitespace();
+        matches!(words.next(), Some("ssh-rsa" | "ssh-ed25519"))
+            && words.next().is_some_and(|blob| BASE64_STANDARD.decode(blob).is_ok())
+    };
+    if !keys.iter().all(is_key) {
+        let target = "linuxConfiguration.ssh.publicKeys.keyData";
+        return Err(ArmError::invalid_parameter(target, format!("The value of parameter {target} is invalid.")));
+    }
+    let has_login = match os["linuxConfiguration"]["disablePasswordAuthentication"].as_bool() {
+        Some(true) => !keys.is_empty(),
+        _ => os["adminPassword"].is_string(),
+    };
+    if !has_login {
+        return Err(ArmError::invalid_parameter("osProfile", "Authentication needs either an SSH key or a password."));
+    }
+    os.set_default("secrets", json!([]));
+    os.set_default("allowExtensionOperations", true);
+    os.set_default("requireGuestProvisionSignal", true);
+    os[if is_windows { "windowsConfiguration" } else { "linuxConfiguration" }].set_default("provisionVMAgent", true);
+    Ok(())
+}
+
+fn complete_priority(profile: &mut Value) -> ArmResult<()> {
+    if profile["priority"] == "Spot" {
+        profile.set_default("evictionPolicy", "Deallocate");
+        profile["billingProfile"].set_default("maxPrice", -1.0);
+        if profile["billingProfile"]["maxPrice"].as_f64().is_some_and(|price| price <= 0.0 && price != -1.0) {
+            return Err(ArmError::invalid_parameter("billingProfile.maxPrice", "The price must be -1 or above 0."));
+        }
+        if profile["evictionPolicy"] != "Delete" && profile["storageProfile"]["osDisk"]["diffDiskSettings"].is_object()
+        {
+            let message = "A Spot VM with an ephemeral OS disk needs the eviction policy Delete.";
+            return Err(ArmError::invalid_parameter("evictionPolicy", message));
+        }
+    } else if !profile["evictionPolicy"].is_null() || !profile["billingProfile"].is_null() {
+        return Err(ArmError::invalid_parameter("priority", "Eviction policy and price are only for Spot VMs."));
+    }
+    Ok(())
+}
+
+fn check_features(profile: &Value, demand: &Demand, size: &Size) -> ArmResult<()> {
+    let refuse = |code: &str, what: &str| {
+        Err(ArmError::bad_request(code, format!("The VM size {} does not support {what}.", size.name())))
+    };
+    let (os_disk, data_disks) = (&profile["storageProfile"]["osDisk"], profile["storageProfile"]["dataDisks"].items());
+    let has_disk_type = |prefix| {
+        data_disks.iter().chain([os_disk]).any(|it| it["managedDisk"]["storageAccountType"].text().starts_with(prefix))
+    };
+    let is_ephemeral = os_disk["diffDiskSettings"].is_object();
+    let is_encrypted = profile["securityProfile"]["encryptionAtHost"] == true;
+    let is_accelerated = demand.nics.iter().any(|nic| nic["enableAcceleratedNetworking"] == true);
+    let not_accelerated = "VMSizeIsNotPermittedToEnableAcceleratedNetworking";
+    for (is_wanted, capability, code, what) in [
+        (has_disk_type("Premium"), "PremiumIO", "InvalidParameter", "premium storage"),
+        (is_ephemeral, "EphemeralOSDiskSupported", "NotSupported", "an ephemeral OS disk"),
+        (is_encrypted, "EncryptionAtHostSupported", "InvalidParameter", "encryption at host"),
+        (profile["priority"] == "Spot", "LowPriorityCapable", "OperationNotAllowed", "Spot priority"),
+        (is_accelerated, "AcceleratedNetworkingEnabled", not_accelerated, "accelerated networking"),
+    ] {
+        if is_wanted && !size.supports(capability) {
+            return refuse(code, what);
+        }
+    }
+    let local_gigabytes = [("CachedDiskBytes", 30), ("MaxResourceVolumeMB", 10), ("NvmeDiskSizeInMiB", 10)]
+        .map(|(capability, shift)| size.limit(capability).unwrap_or(0) >> shift);
+    if is_ephemeral && os_disk["diskSizeGB"].as_u64() > local_gigabytes.into_iter().max() {
+        return refuse("NotSupported", "an ephemeral OS disk larger than its local storage");
+    }
+    for (count, capability, code, what) in [
+        (data_disks.len(), "MaxDataDiskCount", "OperationNotAllowed", "data disks"),
+        (demand.nics.len(), "MaxNetworkInterfaces", "NetworkInterfaceCountExceeded", "network interfaces"),
+    ] {
+        if size.limit(capability).is_some_and(|limit| count as u64 > limit) {
+            return refuse(code, &format!("{count} {what}"));
+        }
+    }
+    if has_disk_type("UltraSSD") && !demand.ultra_ssd {
+        let target = "additionalCapabilities.ultraSSDEnabled";
+        return Err(ArmError::invalid_parameter(target, format!("UltraSSD_LRS disks need {target}.")));
+    }
+    let has_ultra = match demand.zones.as_slice() {
+        [] => size.supports("UltraSSDAvailable"),
+        zones => zones.iter().all(|zone| size.supports_in_zone("UltraSSDAvailable", zone)),
+    };
+    if demand.ultra_ssd && !has_ultra {
+        return refuse("InvalidParameter", &format!("UltraSSD in zones '{}'", demand.zones.join(",")));
+    }
+    Ok(())
+}
+
+/// Among several NICs or IP configurations, exactly one must be primary.
+pub fn check_primary(list: &Value, target: &str) -> ArmResult<()> {
+    match list.items() {
+        [] => Err(missing(target)),
+        [_] => Ok(()),
+        several if several.iter().filter(|it| it["properties"]["primary"] == true).count() == 1 => Ok(()),
+        _ => Err(ArmError::invalid_parameter(target, format!("Exactly one of {target} must be primary."))),
+    }
+}

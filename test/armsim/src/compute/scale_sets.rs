@@ -1,0 +1,158 @@
+//! Uniform scale sets: the model, and writes to it.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    BOOT_SECONDS, DELETE_SECONDS, UPDATE_SECONDS, accept, check_unchanged, extensions, instances, merged,
+    profile::{self, Demand},
+    zones,
+};
+use crate::{
+    error::{ArmError, ArmResult},
+    json::{Json, guid, now},
+    message::{Reply, Request},
+    route::Address,
+    schema::missing,
+    world::{Resource, World},
+};
+
+const MOST_MODELS: usize = 10;
+
+pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResult<Reply> {
+    let (mut set, existing) = merged(world, request, address, "VirtualMachineScaleSet")?;
+    complete_settings(&mut set.body)?;
+    complete_profile(world, &mut set)?;
+    if let Some(existing) = &existing {
+        check_change(existing, &set)?;
+    }
+    if existing.as_ref().is_none_or(|existing| model(existing) != model(&set)) {
+        check_model_count(world, &set)?;
+        set.hidden.model += 1;
+        set.body["properties"]["virtualMachineProfile"]["timeCreated"] = json!(now());
+    }
+    let given: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    if !given["sku"]["capacity"].is_null() {
+        set.hidden.stale_capacity = None;
+    }
+    let (added, removed) = instances::resize(world, &mut set);
+    let reply = accept(world, &mut set, existing.as_ref());
+    let seconds = match (added.is_empty(), removed.is_empty()) {
+        (false, _) => BOOT_SECONDS,
+        (_, false) => DELETE_SECONDS,
+        _ => UPDATE_SECONDS,
+    };
+    let id = set.id().to_owned();
+    Ok(world.begin(request, &set, seconds, reply, move |world, injected| {
+        instances::finish_deleting(world, &id, &removed, injected.as_ref());
+        let failure = instances::finish_creating(world, &added, injected);
+        world.conclude(&id, failure.as_ref());
+        failure
+    }))
+}
+
+/// What instances are made from.
+fn model(set: &Resource) -> [&Value; 4] {
+    let properties = set.properties();
+    [
+        &properties["virtualMachineProfile"],
+        &properties["additionalCapabilities"],
+        &set.body["sku"]["name"],
+        &set.body["plan"],
+    ]
+}
+
+fn complete_settings(body: &mut Value) -> ArmResult<()> {
+    let zone_count = zones(body).len();
+    let properties = &mut body["properties"];
+    properties.set_default("orchestrationMode", "Uniform");
+    properties.set_default("singlePlacementGroup", true);
+    properties.set_default("overprovision", true);
+    properties.set_default("doNotRunExtensionsOnOverprovisionedVMs", false);
+    properties.set_default("platformFaultDomainCount", if zone_count == 0 { 5 } else { 1 });
+    properties.set_default("uniqueId", guid());
+    properties.set_default("timeCreated", now());
+    if properties["upgradePolicy"]["mode"].is_null() {
+        return Err(missing("upgradePolicy.mode"));
+    }
+    if properties["zoneBalance"] == true && zone_count < 2 {
+        return Err(ArmError::invalid_parameter("zoneBalance", "Zone balance needs more than one zone."));
+    }
+    if let Some(field) = ["skuProfile", "priorityMixPolicy"].iter().find(|field| !properties[field].is_null()) {
+        return Err(ArmError::invalid_parameter(field, format!("Parameter '{field}' needs Flexible orchestration.")));
+    }
+    let largest = if properties["singlePlacementGroup"] == true { 100 } else { 1000 };
+    body["sku"].set_default("tier", "Standard");
+    body["sku"].set_default("capacity", 0);
+    if body["sku"]["capacity"].as_u64().is_none_or(|capacity| capacity > largest) {
+        return Err(ArmError::invalid_parameter("sku.capacity", format!("The capacity must be from 0 to {largest}.")));
+    }
+    Ok(())
+}
+
+fn complete_profile(world: &World, set: &mut Resource) -> ArmResult<()> {
+    if world.get(set.id()).is_none() && set.properties()["orchestrationMode"] != "Uniform" {
+        return Err(ArmError::not_simulated("Flexible scale sets"));
+    }
+    let mut profile = set.properties()["virtualMachineProfile"].clone();
+    if profile["osProfile"]["computerNamePrefix"].is_null() {
+        return Err(missing("virtualMachineProfile.osProfile.computerNamePrefix"));
+    }
+    if !profile["storageProfile"]["osDisk"]["name"].is_null() {
+        return Err(ArmError::invalid_parameter("osDisk.name", "Parameter 'osDisk.name' is not allowed."));
+    }
+    let nics = &mut profile["networkProfile"]["networkInterfaceConfigurations"];
+    profile::check_primary(nics, "networkInterfaceConfigurations")?;
+    for nic in nics.items_at("") {
+        let nic = &mut nic["properties"];
+        profile::check_primary(&nic["ipConfigurations"], "ipConfigurations")?;
+        nic.set_default("enableAcceleratedNetworking", false);
+        nic.set_default("enableIPForwarding", false);
+        nic.set_default("disableTcpStateTracking", false);
+        nic["dnsSettings"].set_default("dnsServers", json!([]));
+        for configuration in nic.items_at("/ipConfigurations") {
+            if configuration["properties"]["subnet"].is_null() {
+                return Err(missing("ipConfigurations.subnet"));
+            }
+            configuration["properties"].set_default("privateIPAddressVersion", "IPv4");
+        }
+    }
+    let nics = nics.clone();
+    let demand = Demand {
+        location: set.location(),
+        size: set.body["sku"]["name"].text(),
+        zones: zones(&set.body),
+        ultra_ssd: set.properties()["additionalCapabilities"]["ultraSSDEnabled"] == true,
+        nics: nics.items().iter().map(|nic| &nic["properties"]).collect(),
+    };
+    profile::complete(world, &mut profile, &demand)?;
+    profile["extensionProfile"]["extensions"].items().iter().try_for_each(|it| extensions::check(&it["properties"]))?;
+    set.body["properties"]["virtualMachineProfile"] = profile;
+    world.check_references(set)
+}
+
+fn check_change(before: &Resource, after: &Resource) -> ArmResult<()> {
+    let (old, new) = (before.properties(), after.properties());
+    check_unchanged(old, new, &["/orchestrationMode", "/platformFaultDomainCount"])?;
+    check_unchanged(&old["virtualMachineProfile"], &new["virtualMachineProfile"], &profile::CREATE_TIME_ONLY)?;
+    if old["singlePlacementGroup"] == false && new["singlePlacementGroup"] == true {
+        return Err(ArmError::unchangeable("singlePlacementGroup"));
+    }
+    if !zones(&before.body).iter().all(|zone| zones(&after.body).contains(zone)) {
+        return Err(ArmError::unchangeable("zones"));
+    }
+    Ok(())
+}
+
+fn check_model_count(world: &World, set: &Resource) -> ArmResult<()> {
+    let in_use: HashSet<u64> = world.below(set.id()).map(|instance| instance.hidden.model).collect();
+    if in_use.len() < MOST_MODELS {
+        return Ok(());
+    }
+    Err(ArmError::not_allowed(format!(
+        "Virtual Machine Scale Set '{}' has reached its limit of {MOST_MODELS} models that may be referenced by its \
+         VMs. Upgrade the VMs to the latest model before trying again.",
+        set.body["name"].text()
+    )))
+}

@@ -1,0 +1,138 @@
+//! Rules that make matching requests fail, stall or page oddly.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::Request;
+
+pub type FaultId = u64;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
+pub enum Effect {
+    /// The request is refused and changes nothing.
+    Error { status: u16, code: String, message: String, retry_after: Option<u64> },
+    /// The request is accepted, and its operation fails later.
+    LateFailure { code: String, message: String },
+    /// A list answers with no items and a `nextLink`.
+    EmptyPage,
+    /// The operation stays in progress until the fault is cleared.
+    Hold,
+}
+
+/// Applies `effect` to ARM requests that match. Matching ignores case, and an empty pattern matches everything.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Fault {
+    #[serde(default)]
+    pub method: String,
+    /// A substring of the path. A final `$` anchors it to the end.
+    #[serde(default)]
+    pub path: String,
+    /// A substring of the decoded query.
+    #[serde(default)]
+    pub query: String,
+    /// How many matching requests pass first.
+    #[serde(default)]
+    pub skip: u64,
+    /// How often it fires; without a number, until it is cleared.
+    pub times: Option<u64>,
+    pub effect: Effect,
+}
+
+impl Fault {
+    fn new(method: &str, path: &str, effect: Effect) -> Self {
+        Self { method: method.into(), path: path.into(), query: String::new(), skip: 0, times: None, effect }
+    }
+
+    pub fn error(method: &str, path: &str, status: u16, code: &str, message: &str) -> Self {
+        Self::new(method, path, Effect::Error { status, code: code.into(), message: message.into(), retry_after: None })
+    }
+
+    pub fn late_failure(method: &str, path: &str, code: &str, message: &str) -> Self {
+        Self::new(method, path, Effect::LateFailure { code: code.into(), message: message.into() })
+    }
+
+    pub fn empty_page(path: &str) -> Self {
+        Self::new("GET", path, Effect::EmptyPage)
+    }
+
+    pub fn hold(method: &str, path: &str) -> Self {
+        Self::new(method, path, Effect::Hold)
+    }
+
+    pub fn query(self, query: &str) -> Self {
+        Self { query: query.into(), ..self }
+    }
+
+    pub fn skip(self, skip: u64) -> Self {
+        Self { skip, ..self }
+    }
+
+    pub fn times(self, times: u64) -> Self {
+        Self { times: Some(times), ..self }
+    }
+
+    /// Adds `Retry-After` to an error reply.
+    pub fn retry_after(mut self, seconds: u64) -> Self {
+        if let Effect::Error { retry_after, .. } = &mut self.effect {
+            *retry_after = Some(seconds);
+        }
+        self
+    }
+
+    fn matches(&self, request: &Request) -> bool {
+        let (path, pattern) = (request.path.to_lowercase(), self.path.to_lowercase());
+        (self.method.is_empty() || self.method.eq_ignore_ascii_case(&request.method))
+            && pattern.strip_suffix('$').map_or_else(|| path.contains(&pattern), |end| path.ends_with(end))
+            && request.decoded_query().to_lowercase().contains(&self.query.to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FaultStatus {
+    pub id: FaultId,
+    pub fault: Fault,
+    pub matched: u64,
+    pub fired: u64,
+    pub cleared: bool,
+}
+
+/// Cleared faults are kept, so that their counts stay readable.
+#[derive(Default)]
+pub struct Faults(Vec<FaultStatus>);
+
+impl Faults {
+    pub fn add(&mut self, fault: Fault) -> FaultId {
+        let id = self.0.len() as u64 + 1;
+        self.0.push(FaultStatus { id, fault, matched: 0, fired: 0, cleared: false });
+        id
+    }
+
+    pub fn all(&self) -> &[FaultStatus] {
+        &self.0
+    }
+
+    pub fn clear(&mut self, which: impl Fn(FaultId) -> bool) {
+        self.0.iter_mut().filter(|status| which(status.id)).for_each(|status| status.cleared = true);
+    }
+
+    pub fn is_active(&self, id: FaultId) -> bool {
+        self.0.iter().any(|status| status.id == id && !status.cleared)
+    }
+
+    /// Counts the request against the faults whose effect `applies`, and returns the first that fires.
+    pub fn fire(&mut self, request: &Request, applies: impl Fn(&Effect) -> bool) -> Option<(FaultId, Effect)> {
+        for status in &mut self.0 {
+            let spent = status.cleared || status.fault.times.is_some_and(|times| status.fired >= times);
+            if request.from_outside || spent || !applies(&status.fault.effect) || !status.fault.matches(request) {
+                continue;
+            }
+            status.matched += 1;
+            if status.matched > status.fault.skip {
+                status.fired += 1;
+                return Some((status.id, status.fault.effect.clone()));
+            }
+        }
+        None
+    }
+}

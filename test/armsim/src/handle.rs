@@ -1,0 +1,165 @@
+//! The typed way for a test to watch and steer the simulator.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use crate::{
+    App, Fault, FaultId, FaultStatus, Identity, RequestRecord, Settings, Stock, VmEvent, WriteRecord, error::ArmError,
+    message::Request, network, references::part, route::id_prefix, world::World,
+};
+
+/// A running simulator. Clones share it.
+#[derive(Clone)]
+pub struct ArmSim {
+    pub(crate) url: String,
+    pub(crate) ca_pem: String,
+    pub(crate) world: Arc<Mutex<World>>,
+    /// Absent from the server's own clone, which would otherwise keep it alive for ever.
+    pub(crate) _tasks: Option<Arc<JoinSet<()>>>,
+}
+
+impl ArmSim {
+    /// The origin of ARM, Entra ID and the managed-identity endpoint, with no final slash.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn ca_pem(&self) -> &str {
+        &self.ca_pem
+    }
+
+    pub fn requests(&self) -> Vec<RequestRecord> {
+        self.world.lock().journal.requests.clone()
+    }
+
+    pub fn writes(&self) -> Vec<WriteRecord> {
+        self.world.lock().journal.writes.clone()
+    }
+
+    pub fn vm_events(&self) -> Vec<VmEvent> {
+        self.world.lock().journal.vm_events.clone()
+    }
+
+    /// Every group, resource, subnet, inbound NAT rule and instance, each as its GET returns it.
+    pub fn resources(&self) -> Vec<Value> {
+        let world = self.world.lock();
+        let with_children = |body: Value| {
+            let children = network::addressable_children(&body);
+            std::iter::once(body).chain(children)
+        };
+        world.all().map(|resource| world.render(resource, false)).flat_map(with_children).collect()
+    }
+
+    /// One resource or child, by resource ID or provider ID. A VM comes with its instance view.
+    pub fn resource(&self, id: &str) -> Option<Value> {
+        let (world, id) = (self.world.lock(), id.trim_start_matches("azure://"));
+        let owner = world.get(id).or_else(|| world.get(id_prefix(id, 8)))?;
+        part(&world.render(owner, true), id).cloned()
+    }
+
+    pub fn operations_in_progress(&self) -> usize {
+        self.world.lock().operations.in_progress()
+    }
+
+    /// Makes every polling URL given out so far answer 404. The work itself goes on.
+    pub fn forget_operations(&self) {
+        self.world.lock().operations.forget();
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.world.lock().settings.clone()
+    }
+
+    pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
+        change(&mut self.world.lock().settings);
+    }
+
+    pub fn add_fault(&self, fault: Fault) -> FaultId {
+        self.world.lock().faults.add(fault)
+    }
+
+    pub fn faults(&self) -> Vec<FaultStatus> {
+        self.world.lock().faults.all().to_vec()
+    }
+
+    pub fn fired(&self, id: FaultId) -> u64 {
+        self.faults().iter().find(|status| status.id == id).map_or(0, |status| status.fired)
+    }
+
+    /// Ends a fault, and releases the operations that it holds.
+    pub fn clear_fault(&self, id: FaultId) {
+        self.world.lock().faults.clear(|other| other == id);
+    }
+
+    pub fn clear_faults(&self) {
+        self.world.lock().faults.clear(|_| true);
+    }
+
+    pub fn stock(&self) -> Vec<Stock> {
+        self.world.lock().stock.clone()
+    }
+
+    /// Replaces all limits. A size with none never runs out.
+    pub fn set_stock(&self, stock: Vec<Stock>) {
+        self.world.lock().stock = stock;
+    }
+
+    /// Evicts a Spot VM or instance as its eviction policy says. Takes a resource ID or a provider ID.
+    pub fn evict_vm(&self, id: &str) -> Result<()> {
+        self.world.lock().take_vm(id, true).map_err(describe)
+    }
+
+    /// Makes any VM or instance disappear at once. Takes a resource ID or a provider ID.
+    pub fn remove_vm(&self, id: &str) -> Result<()> {
+        self.world.lock().take_vm(id, false).map_err(describe)
+    }
+
+    /// Adds an app, or replaces the one with its client ID.
+    pub fn register_app(&self, app: App) {
+        self.world.lock().entra.register(app);
+    }
+
+    /// Counts by client ID.
+    pub fn tokens_issued(&self) -> BTreeMap<String, u64> {
+        self.world.lock().entra.issued.clone()
+    }
+
+    pub fn expire_tokens(&self) {
+        self.world.lock().entra.expire_tokens();
+    }
+
+    /// A bearer token for ARM, with no sign-in.
+    pub fn issue_token(&self, client_id: &str) -> String {
+        let lifetime = self.settings().token_lifetime_seconds;
+        self.world.lock().entra.issue(client_id, lifetime)
+    }
+
+    /// Creates a user-assigned identity, and its group if need be. Returns its resource ID.
+    pub fn seed_identity(&self, identity: &Identity) -> String {
+        self.world.lock().seed_identity(identity)
+    }
+
+    /// Calls ARM as someone else would: checked like any request, but free of faults and kept out of the request logs.
+    /// Returns the first reply's body; an operation that it starts runs on.
+    pub fn outside(&self, method: &str, path_and_query: &str, body: Option<&Value>) -> Result<Value> {
+        let mut request = Request::new(method, path_and_query, body.map(Value::to_string).unwrap_or_default().into());
+        request.headers.insert("content-type".into(), "application/json".into());
+        request.from_outside = true;
+        self.world.lock().dispatch(&request).map(|reply| reply.body.unwrap_or_default()).map_err(describe)
+    }
+
+    /// Adds a tag to a resource or group, as someone else.
+    pub fn add_tag(&self, id: &str, name: &str, value: &str) -> Result<()> {
+        let path = format!("{id}/providers/Microsoft.Resources/tags/default?api-version=2021-04-01");
+        let body = serde_json::json!({"operation": "Merge", "properties": {"tags": {name: value}}});
+        self.outside("PATCH", &path, Some(&body)).map(drop)
+    }
+}
+
+fn describe(error: ArmError) -> anyhow::Error {
+    anyhow!("{} {}", error.status, error.to_json())
+}

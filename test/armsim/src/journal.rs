@@ -1,0 +1,94 @@
+//! What happened so far: requests, writes and the lives of VMs.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{json::redact_secrets, message::Request};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RequestRecord {
+    pub time: Timestamp,
+    pub method: String,
+    pub path: String,
+    pub status: u16,
+}
+
+/// An ARM request other than GET, whether or not it was accepted.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WriteRecord {
+    pub time: Timestamp,
+    pub method: String,
+    pub path: String,
+    pub query: String,
+    pub if_match: Option<String>,
+    pub if_none_match: Option<String>,
+    pub client_id: Option<String>,
+    /// With secrets replaced by `REDACTED`; null if there was none.
+    pub body: Value,
+    pub status: u16,
+    pub error_code: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum VmEventKind {
+    Created,
+    Joined,
+    JoinRefused,
+    DeleteAccepted,
+    Deleted,
+    /// Evicted or removed by a test, with no ARM request.
+    Evicted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct NodeState {
+    pub cordoned: bool,
+    pub pods: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VmEvent {
+    pub time: Timestamp,
+    pub kind: VmEventKind,
+    pub provider_id: String,
+    pub vm_id: String,
+    pub node_name: String,
+    /// For `DeleteAccepted`: the Node at that moment, if there was one.
+    pub node: Option<NodeState>,
+    /// For `JoinRefused`: why.
+    pub reason: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Journal {
+    pub requests: Vec<RequestRecord>,
+    pub writes: Vec<WriteRecord>,
+    pub vm_events: Vec<VmEvent>,
+}
+
+impl Journal {
+    pub fn record(&mut self, request: &Request, client_id: Option<String>, status: u16, error_code: Option<String>) {
+        let (time, method, path) = (Timestamp::now(), request.method.clone(), request.path.clone());
+        if method != "GET" {
+            let mut body = serde_json::from_slice(&request.body).unwrap_or_default();
+            redact_secrets(&mut body);
+            self.writes.push(WriteRecord {
+                time,
+                method: method.clone(),
+                path: path.clone(),
+                query: request.decoded_query(),
+                if_match: request.header("if-match").map(Into::into),
+                if_none_match: request.header("if-none-match").map(Into::into),
+                client_id,
+                body,
+                status,
+                error_code,
+            });
+        }
+        self.requests.push(RequestRecord { time, method, path, status });
+    }
+}

@@ -1,0 +1,130 @@
+//! The HTTPS server and the clock.
+
+use std::{net::Ipv4Addr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::State,
+    http::{StatusCode, request::Parts},
+    response::{IntoResponse, Response},
+};
+use parking_lot::Mutex;
+use tokio::{net::TcpListener, task::JoinSet};
+
+use crate::{
+    catalogue::Catalogue,
+    control,
+    guest::{Kubelet, Workload},
+    handle::ArmSim,
+    journal::{VmEvent, VmEventKind},
+    message::{Reply, Request},
+    settings::Settings,
+    tls::LoopbackCertificate,
+    world::World,
+};
+
+const TICK: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// 0 picks a free port.
+    pub port: u16,
+    /// A reply of the Resource SKUs API, to serve in place of the built-in catalogue.
+    pub sku_file: Option<PathBuf>,
+    pub settings: Settings,
+    /// Without one, VMs run but join nothing.
+    pub workload: Option<Workload>,
+}
+
+#[derive(Clone)]
+struct Shared {
+    sim: ArmSim,
+    kubelet: Option<Arc<Kubelet>>,
+}
+
+impl ArmSim {
+    /// Serves on the current runtime, until the last clone of the result is dropped.
+    pub async fn start(options: Options) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).await.context("listening on loopback")?;
+        let certificate = LoopbackCertificate::generate("armsim")?;
+        let url = format!("https://{}", listener.local_addr()?);
+        let mut world = World::default();
+        (world.origin, world.settings) = (url.clone(), options.settings);
+        if let Some(path) = &options.sku_file {
+            world.catalogue = Catalogue::load(path)?;
+        }
+        let world = Arc::new(Mutex::new(world));
+        let kubelet = options.workload.map(Kubelet::new).transpose()?.map(Arc::new);
+        let sim = Self { url, ca_pem: certificate.ca.clone(), world: world.clone(), _tasks: None };
+
+        let mut tasks = JoinSet::new();
+        let router = Router::new().fallback(serve).with_state(Shared { sim: sim.clone(), kubelet: kubelet.clone() });
+        tasks.spawn(certificate.serve(listener, router)?);
+        if let Some(kubelet) = kubelet {
+            let world = world.clone();
+            tasks.spawn(async move { kubelet.run(&world).await });
+        }
+        tasks.spawn(async move {
+            loop {
+                tokio::time::sleep(TICK).await;
+                world.lock().advance();
+            }
+        });
+        Ok(Self { _tasks: Some(Arc::new(tasks)), ..sim })
+    }
+}
+
+async fn serve(State(shared): State<Shared>, head: Parts, body: Bytes) -> Response {
+    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+    let mut request = Request::new(head.method.as_str(), target, body.into());
+    for (name, value) in &head.headers {
+        request.headers.insert(name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned());
+    }
+    let segments: Vec<&str> = request.path.split('/').skip(1).collect();
+    let sim = &shared.sim;
+    let lifetime = sim.settings().token_lifetime_seconds;
+    let reply = match (request.method.as_str(), segments.as_slice()) {
+        (_, ["_sim", route @ ..]) => control::serve(sim, &request, route).unwrap_or_else(Reply::from),
+        ("POST", [tenant, "oauth2", "v2.0", "token"]) => {
+            sim.world.lock().entra.client_credentials(tenant, &request, sim.url(), lifetime)
+        }
+        ("GET", ["metadata", "identity", "oauth2", "token"]) => {
+            sim.world.lock().entra.managed_identity(&request, sim.url(), lifetime)
+        }
+        _ => serve_arm(&shared, &request).await,
+    };
+    let mut response = Response::builder().status(reply.status);
+    for (name, value) in reply.headers {
+        response = response.header(name, value);
+    }
+    match reply.body {
+        Some(body) => response.header("content-type", "application/json; charset=utf-8").body(body.to_string().into()),
+        None => response.body(Body::empty()),
+    }
+    .unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response())
+}
+
+async fn serve_arm(Shared { sim, kubelet }: &Shared, request: &Request) -> Reply {
+    let (reply, deletions, latency) = {
+        let mut world = sim.world.lock();
+        let known = world.journal.vm_events.len();
+        let reply = world.serve_arm(request);
+        let events = world.journal.vm_events.iter().cloned().enumerate().skip(known);
+        let deletions: Vec<(usize, VmEvent)> =
+            events.filter(|(_, it)| it.kind == VmEventKind::DeleteAccepted).collect();
+        (reply, deletions, Duration::from_millis(world.settings.latency_ms))
+    };
+    // Look at the Nodes before replying, so that nothing the caller does next can change the record.
+    if let Some(kubelet) = kubelet {
+        for (index, event) in deletions {
+            let node = kubelet.inspect(&event).await.ok().flatten();
+            sim.world.lock().journal.vm_events[index].node = node;
+        }
+    }
+    if !latency.is_zero() {
+        tokio::time::sleep(latency).await;
+    }
+    reply
+}

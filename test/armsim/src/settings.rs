@@ -1,0 +1,56 @@
+//! Switches for speed, and for behaviour on which Azure varies or is undocumented.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Settings {
+    /// Multiplies provisioning times and `Retry-After`; 1 is about as slow as Azure.
+    pub time_scale: f64,
+    /// Delays each ARM reply, after the request has taken effect.
+    pub latency_ms: u64,
+    pub page_size: usize,
+    /// Compute replies spell the resource group in upper case inside IDs.
+    pub upper_case_groups: bool,
+    pub shuffle_lists: bool,
+    /// When set, a scale set shows its old capacity while instances are deleted, and for this long after.
+    pub capacity_lag_ms: Option<u64>,
+    pub instance_delete_raises_etag: bool,
+    /// New instances take the lowest free ID.
+    pub reuse_instance_ids: bool,
+    /// One absent or deleting instance fails a whole batch delete; otherwise it is skipped.
+    pub inactive_instance_fails_batch: bool,
+    pub token_lifetime_seconds: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            time_scale: 0.02,
+            latency_ms: 0,
+            page_size: 100,
+            upper_case_groups: false,
+            shuffle_lists: false,
+            capacity_lag_ms: None,
+            instance_delete_raises_etag: false,
+            reuse_instance_ids: false,
+            inactive_instance_fails_batch: true,
+            token_lifetime_seconds: 3599,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn scaled(&self, azure_seconds: u32) -> Duration {
+        let seconds = f64::from(azure_seconds) * self.time_scale;
+        Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT)
+    }
+
+    pub(crate) fn retry_after(&self) -> u64 {
+        self.scaled(10).as_secs().max(1)
+    }
+}

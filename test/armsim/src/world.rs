@@ -1,0 +1,158 @@
+//! All state of the simulated cloud.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use serde_json::{Value, json};
+
+use crate::{
+    catalogue::Catalogue,
+    compute::Stock,
+    entra::Entra,
+    error::{ArmError, ArmResult},
+    faults::Faults,
+    guest::Guests,
+    journal::Journal,
+    json::{Json, guid},
+    operations::Operations,
+    references::{self, Reference},
+    route::{Address, Kind, last_segment},
+    settings::Settings,
+};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Power {
+    #[default]
+    NeverStarted,
+    Running,
+    Deallocated,
+}
+
+/// What Azure knows about a resource but keeps out of its body.
+#[derive(Clone, Default)]
+pub struct Hidden {
+    pub power: Power,
+    pub failure: Option<ArmError>,
+    /// The number of a scale set's model, or of the one that an instance was made from.
+    pub model: u64,
+    pub next_instance_id: u64,
+    /// The capacity that reads of a scale set still show, and when its deletes last ended.
+    pub stale_capacity: Option<(u64, Instant)>,
+}
+
+#[derive(Clone)]
+pub struct Resource {
+    pub kind: Kind,
+    /// Secrets included; they are dropped when it is rendered.
+    pub body: Value,
+    pub hidden: Hidden,
+    /// Derived from `body` by [`World::store`].
+    pub references: Vec<Reference>,
+}
+
+impl Resource {
+    pub fn new(kind: Kind, id: &str, mut body: Value) -> Self {
+        body["id"] = json!(id);
+        body["type"] = json!(kind.type_name());
+        body["name"] = json!(last_segment(id));
+        Self { kind, body, hidden: Hidden::default(), references: vec![] }
+    }
+
+    pub fn id(&self) -> &str {
+        self.body["id"].text()
+    }
+
+    pub fn location(&self) -> &str {
+        self.body["location"].text()
+    }
+
+    pub fn properties(&self) -> &Value {
+        &self.body["properties"]
+    }
+
+    pub fn state(&self) -> &str {
+        self.properties()["provisioningState"].text()
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.state() == "Deleting"
+    }
+
+    pub fn set_state(&mut self, state: &str) {
+        self.body["properties"]["provisioningState"] = json!(state);
+    }
+
+    pub fn conclude(&mut self, failure: Option<&ArmError>) {
+        self.set_state(if failure.is_some() { "Failed" } else { "Succeeded" });
+        self.hidden.failure = failure.cloned();
+    }
+
+    pub fn raise_etag(&mut self) {
+        if self.kind.is_network() {
+            self.body["etag"] = json!(format!("W/\"{}\"", guid()));
+        } else if matches!(self.kind, Kind::Vm | Kind::ScaleSet | Kind::Instance) {
+            let count: u64 = self.body["etag"].text().trim_matches('"').parse().unwrap_or(0);
+            self.body["etag"] = json!(format!("\"{}\"", count + 1));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct World {
+    pub origin: String,
+    pub settings: Settings,
+    pub catalogue: Catalogue,
+    pub stock: Vec<Stock>,
+    pub entra: Entra,
+    pub faults: Faults,
+    pub operations: Operations,
+    pub journal: Journal,
+    pub guests: Guests,
+    /// Keyed by lower-case ID.
+    resources: BTreeMap<String, Resource>,
+}
+
+impl World {
+    pub fn get(&self, id: &str) -> Option<&Resource> {
+        self.resources.get(&id.to_ascii_lowercase())
+    }
+
+    pub fn get_mut(&mut self, id: &str) -> Option<&mut Resource> {
+        self.resources.get_mut(&id.to_ascii_lowercase())
+    }
+
+    pub fn require(&self, address: &Address) -> ArmResult<&Resource> {
+        self.get(&address.id).ok_or_else(|| {
+            let (kind, name, group) = (address.kind.type_name(), &address.name, last_segment(&address.group));
+            let message = format!("The Resource '{kind}/{name}' under resource group '{group}' was not found.");
+            ArmError::new(404, "ResourceNotFound", message)
+        })
+    }
+
+    pub fn store(&mut self, mut resource: Resource) {
+        resource.references = references::collect(&resource.body);
+        self.resources.insert(resource.id().to_ascii_lowercase(), resource);
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Resource> {
+        self.resources.values()
+    }
+
+    /// Everything whose ID lies below `id`.
+    pub fn below<'a>(&'a self, id: &str) -> impl Iterator<Item = &'a Resource> + use<'a> {
+        let prefix = format!("{}/", id.to_ascii_lowercase());
+        self.resources.range(prefix.clone()..).take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, it)| it)
+    }
+
+    /// The IDs of a resource and of everything below it.
+    pub fn family(&self, id: &str) -> Vec<String> {
+        self.get(id).into_iter().chain(self.below(id)).map(|resource| resource.id().into()).collect()
+    }
+
+    /// Removes a resource and everything below it, and stops the VMs among them.
+    pub fn remove(&mut self, id: &str) {
+        for id in self.family(id) {
+            self.note_deleted(&id);
+            self.resources.remove(&id.to_ascii_lowercase());
+        }
+    }
+}
