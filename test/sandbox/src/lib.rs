@@ -1,1 +1,128 @@
-//! A real Cluster API control plane on loopback.
+//! A real Cluster API control plane on loopback, with `armsim` in the place of Azure and the kubelets.
+
+mod azure;
+mod caretaker;
+mod cluster_api;
+mod environment;
+mod kubernetes;
+mod options;
+mod processes;
+mod provider;
+mod proxy;
+mod workspace;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use armsim::ArmSim;
+pub use azure::{CLIENT_ID, CLIENT_SECRET, IDENTITY_CLIENT_ID, SUBSCRIPTION_ID, TENANT_ID};
+pub use options::{Options, Pace};
+pub use proxy::{KubernetesWrite, Proxy};
+use tokio::task::JoinSet;
+
+use crate::{kubernetes::Kubernetes, provider::Provider, workspace::Workspace};
+
+/// A running sandbox. Dropping it stops every process that it started.
+pub struct Sandbox {
+    _caretaker: JoinSet<()>,
+    armsim: ArmSim,
+    kubernetes: Kubernetes,
+    provider: Provider,
+    env: BTreeMap<String, String>,
+    workspace: Workspace,
+}
+
+impl Sandbox {
+    /// Returns when the provider is ready. armsim and the sandbox's chores run on the current runtime.
+    pub async fn start(options: Options) -> Result<Self> {
+        let release = provider::find_release(&options)?;
+        let workspace = Workspace::create(&options).await?;
+        let kubernetes = Kubernetes::start(&workspace).await?;
+        let armsim = azure::start(&workspace, &kubernetes, &options).await?;
+        let env = environment::build(&workspace, &kubernetes, &armsim)?;
+        cluster_api::install(&workspace, &kubernetes, &release, &env).await?;
+        caretaker::reserve_kubeconfigs(&kubernetes).await?;
+        cluster_api::start_managers(&workspace, &kubernetes, &options).await?;
+        caretaker::confirm_reservation(&kubernetes, &workspace.http).await?;
+        let provider = Provider::prepare(&workspace, &kubernetes, &armsim, &options).await?;
+        provider.start(&workspace, &options.manager_args).await?;
+        let mut caretaker = JoinSet::new();
+        caretaker.spawn(caretaker::run(kubernetes.clone(), options.pace));
+        environment::write(&workspace, &env)?;
+        Ok(Self { _caretaker: caretaker, armsim, kubernetes, provider, env, workspace })
+    }
+
+    /// An administrator's client for the management API server.
+    pub fn management(&self) -> kube::Client {
+        self.kubernetes.management.client.clone()
+    }
+
+    /// An administrator's client for the API server that every workload cluster shares.
+    pub fn workload(&self) -> kube::Client {
+        self.kubernetes.workload.client.clone()
+    }
+
+    pub fn armsim(&self) -> &ArmSim {
+        &self.armsim
+    }
+
+    /// The variables of the `env` file.
+    pub fn env(&self) -> &BTreeMap<String, String> {
+        &self.env
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.workspace.dir()
+    }
+
+    /// Runs a program with the sandbox's variables and `extra_env`, and returns its output. A failure holds its stderr.
+    pub async fn run(&self, program: &str, args: &[&str], stdin: &str, extra_env: &[(&str, &str)]) -> Result<String> {
+        let mut env = self.env.clone();
+        env.extend(extra_env.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())));
+        self.workspace.processes.run(program, args, stdin, &env).await
+    }
+
+    pub async fn kubectl(&self, args: &[&str]) -> Result<String> {
+        self.run("kubectl", args, "", &[]).await
+    }
+
+    pub async fn workload_kubectl(&self, args: &[&str]) -> Result<String> {
+        self.run("kubectl", args, "", &[("KUBECONFIG", &self.kubernetes.workload.kubeconfig)]).await
+    }
+
+    pub async fn apply(&self, manifests: &str) -> Result<String> {
+        self.run("kubectl", &["apply", "--filename=-"], manifests, &[]).await
+    }
+
+    pub async fn clusterctl(&self, args: &[&str], extra_env: &[(&str, &str)]) -> Result<String> {
+        self.run("clusterctl", args, "", extra_env).await
+    }
+
+    /// Ends the provider's manager with SIGKILL, and waits until it is gone.
+    pub fn kill_manager(&self) {
+        self.workspace.processes.kill(provider::PROCESS);
+    }
+
+    /// Kills the manager if it runs, and starts it with `args` in place of [`Options::manager_args`].
+    pub async fn restart_manager(&self, args: &[&str]) -> Result<()> {
+        self.kill_manager();
+        self.provider.start(&self.workspace, args).await
+    }
+
+    /// The manager's output, over all restarts.
+    pub fn manager_log(&self) -> PathBuf {
+        self.workspace.processes.log(provider::PROCESS)
+    }
+
+    pub fn proxy(&self) -> Result<&Proxy> {
+        self.provider.proxy.as_ref().context("the sandbox was started without `Options::proxy`")
+    }
+
+    /// The sandbox's running programs, by name.
+    pub fn process_ids(&self) -> BTreeMap<String, u32> {
+        self.workspace.processes.ids()
+    }
+}

@@ -1,0 +1,163 @@
+//! etcd, the two API servers and kube-controller-manager.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde_json::json;
+
+use crate::{processes::Launch, workspace::Workspace};
+
+/// The user that Cluster API's managers run as.
+pub const CLUSTER_API_USER: &str = "cluster-api";
+
+#[derive(Clone)]
+pub struct ApiServer {
+    pub url: String,
+    pub admin_token: String,
+    /// The path of the administrator's kubeconfig.
+    pub kubeconfig: String,
+    pub client: kube::Client,
+}
+
+#[derive(Clone)]
+pub struct Kubernetes {
+    pub management: ApiServer,
+    pub workload: ApiServer,
+    pub ca_pem: String,
+    pub cluster_api_token: String,
+}
+
+impl Kubernetes {
+    pub async fn start(workspace: &Workspace) -> Result<Self> {
+        let etcd = start_etcd(workspace).await?;
+        let cluster_api_token = uuid::Uuid::new_v4().to_string();
+        let workload_flags =
+            ["--enable-bootstrap-token-auth", "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"];
+        let (management, workload) = tokio::try_join!(
+            start_api_server(workspace, "management", etcd, &cluster_api_token, &[]),
+            start_api_server(workspace, "workload", etcd, &cluster_api_token, &workload_flags),
+        )?;
+        Ok(Self { management, workload, ca_pem: workspace.certificate.ca.clone(), cluster_api_token })
+    }
+
+    pub fn kubeconfig(&self, url: &str, token: &str, namespace: &str) -> String {
+        kubeconfig(url, &self.ca_pem, token, namespace)
+    }
+
+    /// Starts the controllers that collect garbage, empty namespaces and aggregate roles.
+    pub async fn start_controllers(&self, workspace: &Workspace) -> Result<()> {
+        let launch = |[port, _]: [u16; 2]| {
+            let mut args = serving_flags(workspace, port);
+            args.extend([
+                format!("--kubeconfig={}", self.management.kubeconfig),
+                "--controllers=garbage-collector-controller,namespace-controller,clusterrole-aggregation-controller"
+                    .into(),
+                "--leader-elect=false".into(),
+                "--kube-api-qps=200".into(),
+                "--kube-api-burst=400".into(),
+            ]);
+            Launch { args, probe: workspace.http.get(format!("https://127.0.0.1:{port}/healthz")) }
+        };
+        let name = "kube-controller-manager";
+        workspace.processes.serve(name, &workspace.tool(name), &BTreeMap::new(), launch).await.map(drop)
+    }
+}
+
+/// Objects of a kind that has no Rust type here, in one namespace or in all.
+pub fn dynamic(client: &kube::Client, api_version: &str, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    }
+}
+
+fn kubeconfig(url: &str, ca_pem: &str, token: &str, namespace: &str) -> String {
+    let cluster = json!({"server": url, "certificate-authority-data": BASE64_STANDARD.encode(ca_pem)});
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "sandbox",
+        "clusters": [{"name": "sandbox", "cluster": cluster}],
+        "users": [{"name": "sandbox", "user": {"token": token}}],
+        "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}}],
+    });
+    format!("{config:#}\n")
+}
+
+fn serving_flags(workspace: &Workspace, port: u16) -> Vec<String> {
+    vec![
+        "--bind-address=127.0.0.1".into(),
+        format!("--secure-port={port}"),
+        format!("--tls-cert-file={}", workspace.path("pki/tls.crt")),
+        format!("--tls-private-key-file={}", workspace.path("pki/tls.key")),
+    ]
+}
+
+async fn start_etcd(workspace: &Workspace) -> Result<u16> {
+    let launch = |[client, peer]: [u16; 2]| Launch {
+        args: vec![
+            format!("--data-dir={}", workspace.path(&format!("etcd-{client}"))),
+            format!("--listen-client-urls=http://127.0.0.1:{client}"),
+            format!("--advertise-client-urls=http://127.0.0.1:{client}"),
+            format!("--listen-peer-urls=http://127.0.0.1:{peer}"),
+            format!("--initial-advertise-peer-urls=http://127.0.0.1:{peer}"),
+            format!("--initial-cluster=default=http://127.0.0.1:{peer}"),
+            "--unsafe-no-fsync".into(),
+        ],
+        probe: workspace.http.get(format!("http://127.0.0.1:{client}/health")),
+    };
+    workspace.processes.serve("etcd", &workspace.tool("etcd"), &BTreeMap::new(), launch).await
+}
+
+async fn start_api_server(
+    workspace: &Workspace,
+    name: &str,
+    etcd_port: u16,
+    cluster_api_token: &str,
+    extra_flags: &[&str],
+) -> Result<ApiServer> {
+    let admin_token = uuid::Uuid::new_v4().to_string();
+    let users =
+        format!("{admin_token},admin,1,system:masters\n{cluster_api_token},{CLUSTER_API_USER},2,system:masters\n");
+    let users = workspace.write(&format!("pki/{name}-tokens.csv"), &users)?;
+    let key = rcgen::KeyPair::generate()?;
+    let signing_key = workspace.write(&format!("pki/{name}-accounts.key"), &key.serialize_pem())?;
+    let public_key = workspace.write(&format!("pki/{name}-accounts.pub"), &key.public_key_pem())?;
+    let launch = |[port, _]: [u16; 2]| {
+        let mut args = serving_flags(workspace, port);
+        args.extend([
+            format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
+            format!("--etcd-prefix=/{name}"),
+            format!("--token-auth-file={users}"),
+            format!("--service-account-signing-key-file={signing_key}"),
+            format!("--service-account-key-file={public_key}"),
+            format!("--service-account-issuer=https://127.0.0.1:{port}"),
+            "--advertise-address=127.0.0.1".into(),
+            "--endpoint-reconciler-type=none".into(),
+            "--service-cluster-ip-range=10.96.0.0/16".into(),
+            "--authorization-mode=RBAC".into(),
+            // Otherwise a call to a webhook that is not redirected yet would dial its Service's address.
+            "--enable-aggregator-routing".into(),
+        ]);
+        args.extend(extra_flags.iter().map(|flag| (*flag).to_owned()));
+        Launch { args, probe: workspace.http.get(format!("https://127.0.0.1:{port}/readyz")).bearer_auth(&admin_token) }
+    };
+    let (process, program) = (format!("{name}-apiserver"), workspace.tool("kube-apiserver"));
+    let url =
+        format!("https://127.0.0.1:{}", workspace.processes.serve(&process, &program, &BTreeMap::new(), launch).await?);
+
+    let text = kubeconfig(&url, &workspace.certificate.ca, &admin_token, "default");
+    let mut config =
+        kube::Config::from_custom_kubeconfig(Kubeconfig::from_yaml(&text)?, &KubeConfigOptions::default()).await?;
+    config.proxy_url = None;
+    let kubeconfig = workspace.write(&format!("{name}.kubeconfig"), &text)?;
+    Ok(ApiServer { url, admin_token, kubeconfig, client: config.try_into()? })
+}

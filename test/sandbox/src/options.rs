@@ -1,0 +1,31 @@
+//! What a caller can choose about a sandbox.
+
+use std::{path::PathBuf, time::Duration};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Pace {
+    /// No rate limit, short etcd timeouts, and nudges for objects that Cluster API would requeue slowly.
+    #[default]
+    Fast,
+    /// Cluster API as it ships. Nudges wake the provider too, so only this pace shows a missing watch.
+    Shipped,
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Holds logs, keys and the `env` file, and is kept. By default a temporary folder, removed at the end.
+    pub dir: Option<PathBuf>,
+    /// Holds one folder per version of the provider. By default `out/infrastructure-vmss` in the checkout.
+    pub release: Option<PathBuf>,
+    /// By default `capvmss` in the build folder of the running program.
+    pub manager: Option<PathBuf>,
+    /// Appended to the arguments of the provider's Deployment.
+    pub manager_args: Vec<String>,
+    pub pace: Pace,
+    pub bootstrap_token_ttl: Option<Duration>,
+    /// A reply of the Resource SKUs API, to serve in place of armsim's own catalogue.
+    pub sku_file: Option<PathBuf>,
+    pub armsim: armsim::Settings,
+    /// Puts a [`crate::Proxy`] between the manager and the management API server.
+    pub proxy: bool,
+}
