@@ -5,7 +5,7 @@ use std::{
     io::Write,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, ExitCode, Stdio},
     time::{Duration, Instant},
 };
 
@@ -67,13 +67,14 @@ fn parse_duration(text: &str) -> Result<Duration> {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
     let Arguments { dir, action } = Arguments::parse();
-    match action {
+    let outcome = match action {
         Action::Up(_) => up(&dir).await,
         Action::Run(choices) => run(&dir, choices).await,
         Action::Down => down(&dir).await,
-    }
+    };
+    outcome.inspect_err(|error| eprintln!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 /// Resolves on SIGINT or SIGTERM. The handlers are in place when this function returns.

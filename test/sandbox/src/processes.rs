@@ -61,10 +61,15 @@ impl Processes {
         servers.iter_mut().filter_map(running).chain([("watchdog".into(), self.watchdog.id())]).collect()
     }
 
+    /// Whatever joins this process group ends with the sandbox.
+    pub fn group(&self) -> Result<i32> {
+        Ok(self.watchdog.id().try_into()?)
+    }
+
     fn command(&self, program: impl AsRef<OsStr>, env: &BTreeMap<String, String>) -> Result<Command> {
         let mut command = Command::new(program);
         let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        command.env_clear().envs(inherited).envs(env).process_group(self.watchdog.id().try_into()?);
+        command.env_clear().envs(inherited).envs(env).process_group(self.group()?);
         Ok(command)
     }
 

@@ -5,12 +5,12 @@ use std::{
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Stdio,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use armsim::tls::LoopbackCertificate;
 use tempfile::TempDir;
-use tokio::sync::OnceCell;
 
 use crate::{Options, processes::Processes};
 
@@ -38,7 +38,6 @@ pub struct Workspace {
 impl Workspace {
     pub async fn create(options: &Options) -> Result<Self> {
         let manager = find_manager(options)?;
-        let tools = install_tools().await?;
         let (dir, temporary) = match &options.dir {
             Some(dir) => (std::path::absolute(dir)?, None),
             None => {
@@ -49,6 +48,7 @@ impl Workspace {
         reset(&dir).with_context(|| format!("preparing {}", dir.display()))?;
         let certificate = LoopbackCertificate::generate("sandbox")?;
         let (processes, http) = (Processes::new(dir.join("logs"))?, armsim::tls::client(&certificate.ca)?);
+        let tools = install_tools(&processes).await?;
         let workspace = Self { processes, tools, manager, certificate, http, dir, _temporary: temporary };
         workspace.write("pki/tls.crt", &workspace.certificate.certificate)?;
         workspace.write("pki/tls.key", &workspace.certificate.key)?;
@@ -114,15 +114,17 @@ fn find_manager(options: &Options) -> Result<PathBuf> {
     candidates.find(|path| path.is_file()).context("capvmss is not built: run `cargo build --bin capvmss`")
 }
 
-async fn install_tools() -> Result<PathBuf> {
-    static TOOLS: OnceCell<PathBuf> = OnceCell::const_new();
-    let install = || async {
-        let script = checkout().join("test/tools/install.sh");
-        let mut command = tokio::process::Command::new(&script);
-        let child = command.arg("sandbox").stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
-        let output = child.with_context(|| format!("running {}", script.display()))?.wait_with_output().await?;
-        ensure!(output.status.success(), "{} failed", script.display());
-        Ok(PathBuf::from(String::from_utf8(output.stdout)?.trim()))
-    };
-    TOOLS.get_or_try_init(install).await.cloned()
+async fn install_tools(processes: &Processes) -> Result<PathBuf> {
+    let script = checkout().join("test/tools/install.sh");
+    // Sandboxes that start together take turns, since two installations would share one cache.
+    let turn = fs::File::open(&script).with_context(|| format!("opening {}", script.display()))?;
+    while matches!(turn.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    let mut command = tokio::process::Command::new(&script);
+    command.arg("sandbox").stdin(Stdio::null()).stdout(Stdio::piped()).process_group(processes.group()?);
+    let child = command.spawn().with_context(|| format!("running {}", script.display()))?;
+    let output = child.wait_with_output().await?;
+    ensure!(output.status.success(), "{} failed", script.display());
+    Ok(PathBuf::from(String::from_utf8(output.stdout)?.trim()))
 }

@@ -69,8 +69,8 @@ fn merged(
     check_envelope(&mut given, existing)?;
 
     let mut resource = existing.cloned().unwrap_or_else(|| Resource::new(address.kind, &address.id, Value::Null));
-    // Tags are replaced whole, and ARM itself drops them from a PUT that has none.
-    if !is_patch || given.get("tags").is_some() {
+    // Tags, if sent, are replaced whole.
+    if given.get("tags").is_some() {
         resource.body.remove_field("tags");
     }
     if !is_patch && given["identity"].is_object() {

@@ -1,0 +1,104 @@
+//! Replays what CAPZ asks of Azure, under a real SKU catalogue. The data is in the folder `CONFORMANCE_DATA`.
+
+use std::path::{Path, PathBuf};
+
+use armsim::{Identity, Options};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Each type comes after those that it refers to.
+const ORDER: [&str; 10] = [
+    "networkSecurityGroups",
+    "routeTables",
+    "publicIPAddresses",
+    "natGateways",
+    "virtualNetworks",
+    "subnets",
+    "loadBalancers",
+    "inboundNatRules",
+    "networkInterfaces",
+    "virtualMachines",
+];
+
+fn read(data: &Path, name: &str) -> Value {
+    serde_json::from_slice(&std::fs::read(data.join(format!("capz/observed/{name}.json"))).unwrap()).unwrap()
+}
+
+/// The ARM request that Azure Service Operator would make of one of CAPZ's objects.
+fn operator_request(group: &str, object: &Value) -> Option<(String, Value)> {
+    let (spec, network) = (&object["spec"], format!("{group}/providers/Microsoft.Network"));
+    let (name, owner) = (spec["azureName"].as_str()?, spec["owner"]["name"].as_str()?);
+    let link = |value: &Value| value["reference"]["armId"].as_str().map(|id| json!({"id": id}));
+    let (path, properties) = match object["kind"].as_str()? {
+        "VirtualNetwork" => (format!("virtualNetworks/{name}"), json!({"addressSpace": spec["addressSpace"]})),
+        "NatGateway" => {
+            (format!("natGateways/{name}"), json!({"publicIpAddresses": [link(&spec["publicIpAddresses"][0])]}))
+        }
+        _ => {
+            let mut properties = json!({"addressPrefix": spec["addressPrefix"]});
+            for field in ["networkSecurityGroup", "routeTable", "natGateway"] {
+                properties[field] = json!(link(&spec[field]));
+            }
+            (format!("virtualNetworks/{owner}/subnets/{name}"), properties)
+        }
+    };
+    let mut body = json!({"properties": properties});
+    for field in ["location", "sku", "tags"].into_iter().filter(|field| !spec[field].is_null()) {
+        body[field] = spec[field].clone();
+    }
+    Some((format!("{network}/{path}"), json!({"apiVersion": "2020-11-01", "body": body})))
+}
+
+async fn send_recorded(azure: &Azure, id: &str, request: &Value) {
+    let target = format!("{id}?api-version={}", request["apiVersion"].as_str().unwrap());
+    azure.complete("PUT", &target, request["body"].clone()).await;
+}
+
+async fn replay(data: &Path, cluster: &Value) -> Azure {
+    let azure =
+        Azure::empty(Options { sku_file: Some(data.join("skus/eastus-2020-08.json")), ..Options::default() }).await;
+    let subscription = read(data, "variables")["AZURE_SUBSCRIPTION_ID"].as_str().unwrap().to_owned();
+    let group = format!("/subscriptions/{subscription}/resourceGroups/{}", cluster["clusterName"].as_str().unwrap());
+    azure.sim.seed_identity(&Identity {
+        subscription_id: subscription,
+        resource_group: "capz-ci".into(),
+        name: "cloud-provider-user-identity".into(),
+        location: "eastus".into(),
+        tenant_id: "tenant".into(),
+        client_id: "client".into(),
+    });
+    azure.put(&group, json!({"location": "eastus"})).await;
+    let mut requests: Vec<_> = cluster["arm"].as_object().unwrap().clone().into_iter().collect();
+    requests.extend(cluster["aso"].as_array().unwrap().iter().filter_map(|object| operator_request(&group, object)));
+    requests.retain(|(id, _)| !id.contains("/roleAssignments/"));
+    requests.sort_by_key(|(id, _)| ORDER.iter().position(|it| id.rsplit('/').nth(1) == Some(it)).unwrap_or(usize::MAX));
+    for (id, request) in requests {
+        send_recorded(&azure, &id, &request).await;
+    }
+    azure
+}
+
+fn running_instances(azure: &Azure) -> usize {
+    let is_running = |it: &&Value| it["instanceId"].is_string() && it["properties"]["provisioningState"] == "Succeeded";
+    azure.sim.resources().iter().filter(is_running).count()
+}
+
+#[tokio::test]
+async fn accepts_what_capz_sends() {
+    let Some(data) = std::env::var_os("CONFORMANCE_DATA").map(PathBuf::from) else {
+        return println!("skipped: CONFORMANCE_DATA is not set");
+    };
+    for name in ["machinepool", "pool-spot", "pool-identity"] {
+        assert_eq!(running_instances(&replay(&data, &read(&data, name)).await), 1, "{name}");
+    }
+    let cluster = read(&data, "machinepool").to_string().replace("machinepool", "demo");
+    let azure = replay(&data, &serde_json::from_str(&cluster).unwrap()).await;
+    let pool = read(&data, "running-pool");
+    let id = pool["createRequest"]["path"].as_str().unwrap();
+    azure.complete("DELETE", id, Value::Null).await;
+    for (request, count) in [("createRequest", 100), ("growRequest", 110)] {
+        send_recorded(&azure, id, &pool[request]).await;
+        assert_eq!(running_instances(&azure), count);
+    }
+}

@@ -1,0 +1,159 @@
+use std::time::{Duration, Instant};
+
+use armsim::{ArmSim, Options, Settings};
+use reqwest::header::HeaderMap;
+use serde_json::{Value, json};
+
+pub const SUBSCRIPTION: &str = "/subscriptions/00000000-0000-4000-8000-000000000001";
+pub const GROUP: &str = "/subscriptions/00000000-0000-4000-8000-000000000001/resourceGroups/Demo";
+
+pub fn network(path: &str) -> String {
+    format!("{GROUP}/providers/Microsoft.Network/{path}")
+}
+
+pub fn compute(path: &str) -> String {
+    format!("{GROUP}/providers/Microsoft.Compute/{path}")
+}
+
+pub fn subnet() -> String {
+    network("virtualNetworks/net/subnets/nodes")
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Value,
+}
+
+impl Answer {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+
+    pub fn refusal(&self) -> (u16, &str) {
+        (self.status, self.body["error"]["code"].as_str().unwrap_or_default())
+    }
+}
+
+pub struct Azure {
+    pub sim: ArmSim,
+    pub http: reqwest::Client,
+    pub token: String,
+}
+
+impl Azure {
+    pub async fn empty(options: Options) -> Self {
+        let settings = Settings { time_scale: 0.0, ..Settings::default() };
+        let sim = ArmSim::start(Options { settings, ..options }).await.unwrap();
+        Self { http: armsim::tls::client(sim.ca_pem()).unwrap(), token: sim.issue_token("test"), sim }
+    }
+
+    /// With a group, a virtual network and a subnet.
+    pub async fn start() -> Self {
+        let azure = Self::empty(Options::default()).await;
+        azure.put(GROUP, json!({"location": "East US"})).await;
+        let subnets = json!([{"name": "nodes", "properties": {"addressPrefix": "10.1.0.0/16"}}]);
+        let properties = json!({"addressSpace": {"addressPrefixes": ["10.0.0.0/8"]}, "subnets": subnets});
+        azure.put(&network("virtualNetworks/net"), json!({"location": "eastus", "properties": properties})).await;
+        azure
+    }
+
+    /// Takes a whole URL, or a path to which it adds the provider's api-version.
+    pub fn request(&self, method: &str, target: &str) -> reqwest::RequestBuilder {
+        let versions = [
+            ("/tags/default", "2021-04-01"),
+            ("/skus", "2021-07-01"),
+            ("/disks/", "2024-03-02"),
+            ("Microsoft.Compute", "2024-07-01"),
+            ("Microsoft.Network", "2024-03-01"),
+        ];
+        let version = versions.iter().find(|(part, _)| target.contains(part)).map_or("2021-04-01", |(_, it)| it);
+        let url = if target.starts_with("https:") { target.into() } else { format!("{}{target}", self.sim.url()) };
+        let request = self.http.request(method.parse().unwrap(), url).bearer_auth(&self.token);
+        if target.contains("api-version") { request } else { request.query(&[("api-version", version)]) }
+    }
+
+    pub async fn call(&self, method: &str, target: &str, body: Value) -> Answer {
+        let request = self.request(method, target);
+        send(if body.is_null() { request } else { request.json(&body) }).await
+    }
+
+    pub async fn get(&self, target: &str) -> Answer {
+        self.call("GET", target, Value::Null).await
+    }
+
+    /// Polls an accepted request to its end. Returns the operation's error, or null.
+    pub async fn outcome(&self, first: &Answer) -> Value {
+        assert!(first.status < 300, "{first:?}");
+        let Some(url) = first.header("azure-asyncoperation").or(first.header("location")) else { return Value::Null };
+        let deadline = Instant::now() + Duration::from_secs(30);
+        loop {
+            let poll = self.get(url).await;
+            if poll.status != 202 && poll.body["status"] != "InProgress" {
+                return poll.body["error"].clone();
+            }
+            assert!(Instant::now() < deadline, "the operation did not end");
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    pub async fn complete(&self, method: &str, target: &str, body: Value) {
+        assert_eq!(self.outcome(&self.call(method, target, body).await).await, Value::Null);
+    }
+
+    pub async fn put(&self, id: &str, body: Value) -> Value {
+        self.complete("PUT", id, body).await;
+        self.get(id).await.body
+    }
+
+    pub async fn list(&self, target: &str) -> Vec<Value> {
+        let (mut items, mut next) = (vec![], Some(target.to_owned()));
+        while let Some(target) = next {
+            let page = self.get(&target).await.body;
+            items.extend(page["value"].as_array().unwrap().clone());
+            next = page["nextLink"].as_str().map(Into::into);
+        }
+        items
+    }
+
+    pub async fn nic(&self, name: &str) -> Value {
+        let configuration = json!({"name": "ip", "properties": {"subnet": {"id": subnet()}}});
+        let body = json!({"location": "eastus", "properties": {"ipConfigurations": [configuration]}});
+        self.put(&network(&format!("networkInterfaces/{name}")), body).await
+    }
+}
+
+pub async fn send(request: reqwest::RequestBuilder) -> Answer {
+    let response = request.send().await.unwrap();
+    let (status, headers) = (response.status().as_u16(), response.headers().clone());
+    Answer { status, headers, body: response.json().await.unwrap_or_default() }
+}
+
+pub fn profile() -> Value {
+    json!({
+        "osProfile": {"adminUsername": "capi", "adminPassword": "hunter2", "customData": "c2VjcmV0"},
+        "storageProfile": {
+            "imageReference": {"communityGalleryImageId": "/CommunityGalleries/g/Images/i/Versions/1.33.1"},
+            "osDisk": {"createOption": "FromImage"},
+        },
+    })
+}
+
+pub fn scale_set(capacity: u32) -> Value {
+    let mut profile = profile();
+    let configuration = json!({"name": "ip", "properties": {"subnet": {"id": subnet()}}});
+    let nic = json!({"name": "nic", "properties": {"ipConfigurations": [configuration]}});
+    profile["networkProfile"] = json!({"networkInterfaceConfigurations": [nic]});
+    profile["osProfile"]["computerNamePrefix"] = json!("pool");
+    json!({
+        "location": "eastus",
+        "zones": ["1", "2", "3"],
+        "sku": {"name": "Standard_D2s_v3", "capacity": capacity},
+        "properties": {"upgradePolicy": {"mode": "Manual"}, "virtualMachineProfile": profile},
+    })
+}
+
+pub fn column(items: &[Value], pointer: &str) -> Value {
+    items.iter().map(|item| item.pointer(pointer).cloned().unwrap_or_default()).collect()
+}

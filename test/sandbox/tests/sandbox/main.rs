@@ -1,0 +1,7 @@
+//! The sandbox with a stand-in for the provider.
+#![cfg(test)]
+
+mod cluster;
+mod command;
+mod manager;
+mod support;
