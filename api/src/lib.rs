@@ -1,1 +1,17 @@
-//! The provider's kinds, with their defaults and validation.
+//! The provider's kinds, with their defaults and validation. Nothing here does I/O.
+//!
+//! As in the Go provider, an empty string or list means the same as an absent one.
+
+pub mod conditions;
+pub mod crd;
+pub mod defaults;
+pub mod json;
+pub mod keys;
+mod kinds;
+mod problem;
+pub mod record;
+pub mod size;
+pub mod validation;
+
+pub use kinds::*;
+pub use problem::{Problem, Problems};

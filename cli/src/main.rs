@@ -1,2 +1,36 @@
-//! A Cluster API infrastructure provider for Azure VM scale sets.
-fn main() {}
+//! The `capvmss` program.
+
+mod flags;
+mod health;
+mod manager;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A Cluster API infrastructure provider that runs Kubernetes nodes on Azure VM scale sets.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controllers, against the cluster of $KUBECONFIG or the one that the Pod runs in.
+    #[command(args_override_self = true)]
+    Manager(flags::ManagerFlags),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Command::Manager(flags) = Cli::parse().command;
+    match manager::run(flags).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("capvmss: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

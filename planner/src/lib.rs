@@ -1,1 +1,5 @@
-//! Pure decisions about pools and VM sizes.
+//! Pure decisions about pools and VM sizes: no clock, no network, no randomness but a seed.
+
+pub mod pool;
+pub mod revision;
+pub mod sizes;

@@ -1,1 +1,17 @@
-//! Azure: credentials, the ARM client and one module per resource.
+//! Azure: credentials, the ARM client, the generic reconciler, and one module per resource.
+
+pub mod arm;
+mod azure;
+mod catalogue;
+pub mod cloud;
+pub mod credentials;
+pub mod graph;
+pub mod machine;
+pub mod network;
+pub mod reconciler;
+pub mod resources;
+pub mod ssh;
+pub mod tags;
+
+pub use azure::{Azure, AzureOptions};
+pub use catalogue::parse_catalogue;

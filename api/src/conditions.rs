@@ -1,0 +1,121 @@
+//! Conditions, and the names of their types and reasons.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// True once Azure matches the spec. Otherwise it says what the object waits for.
+pub const READY: &str = "Ready";
+/// False while a field is invalid, unsupported, or asks for more than the VM size offers.
+pub const SPEC_ACCEPTED: &str = "SpecAccepted";
+pub const PAUSED: &str = "Paused";
+
+/// The provider's own reasons. A failure in Azure has Azure's error code as its reason instead.
+pub mod reason {
+    pub const READY: &str = "Ready";
+    pub const ACCEPTED: &str = "Accepted";
+    pub const PAUSED: &str = "Paused";
+    pub const NOT_PAUSED: &str = "NotPaused";
+
+    pub const INVALID_SPEC: &str = "InvalidSpec";
+    pub const UNSUPPORTED_FIELD: &str = "UnsupportedField";
+    pub const IMMUTABLE_FIELD: &str = "ImmutableField";
+    pub const SIZE_NOT_FOUND: &str = "VMSizeNotFound";
+    pub const SIZE_RESTRICTED: &str = "VMSizeRestricted";
+    pub const SIZE_TOO_SMALL: &str = "VMSizeTooSmall";
+    pub const SIZE_LACKS_FEATURE: &str = "VMSizeLacksFeature";
+    pub const SIZE_NOT_IN_ZONE: &str = "VMSizeNotInZone";
+
+    pub const IDENTITY_NOT_USABLE: &str = "IdentityNotUsable";
+    pub const NAMESPACE_NOT_ALLOWED: &str = "NamespaceNotAllowedByIdentity";
+    pub const AUTHENTICATION_FAILED: &str = "AuthenticationFailed";
+    pub const AZURE_UNREACHABLE: &str = "AzureUnreachable";
+    pub const UNEXPECTED_REPLY: &str = "UnexpectedAzureReply";
+    pub const NOT_OWNED: &str = "ResourceNotOwned";
+    pub const KUBERNETES_ERROR: &str = "KubernetesError";
+
+    pub const WAITING_FOR_OWNER: &str = "WaitingForOwner";
+    pub const WAITING_FOR_CLUSTER: &str = "WaitingForClusterInfrastructure";
+    pub const WAITING_FOR_BOOTSTRAP_DATA: &str = "WaitingForBootstrapData";
+    pub const WAITING_FOR_MACHINES: &str = "WaitingForMachines";
+    pub const WAITING_FOR_NODES: &str = "WaitingForNodes";
+    pub const PROVISIONING: &str = "Provisioning";
+    pub const SCALING_UP: &str = "ScalingUp";
+    pub const SCALING_DOWN: &str = "ScalingDown";
+    pub const ROLLING_OUT: &str = "RollingOut";
+    pub const VM_NOT_FOUND: &str = "VMNotFound";
+    pub const VM_NOT_RUNNING: &str = "VMNotRunning";
+    pub const DELETING: &str = "Deleting";
+}
+
+const MAX_MESSAGE_BYTES: usize = 8192;
+const MAX_REASON_CHARS: usize = 256;
+
+/// One aspect of an object's state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["type", "status"]))]
+pub struct Condition {
+    /// The aspect: Ready, SpecAccepted or Paused.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// True, False or Unknown.
+    pub status: String,
+    /// The cause in one word. For a failure in Azure, it is Azure's error code.
+    pub reason: String,
+    /// The cause in full, and what to do about it.
+    pub message: String,
+    /// When the status last changed.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub last_transition_time: Option<Timestamp>,
+    /// The metadata.generation that this condition describes.
+    pub observed_generation: Option<i64>,
+}
+
+impl Condition {
+    /// Fits `reason` and `message` to what Cluster API accepts when it mirrors the condition.
+    pub fn new(type_: &str, holds: bool, reason: &str, message: &str) -> Self {
+        let reason: String = reason
+            .chars()
+            .filter(char::is_ascii_alphanumeric)
+            .skip_while(char::is_ascii_digit)
+            .take(MAX_REASON_CHARS)
+            .collect();
+        Self {
+            type_: type_.to_owned(),
+            status: if holds { "True" } else { "False" }.to_owned(),
+            reason: if reason.is_empty() { "Unknown".to_owned() } else { reason },
+            message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned(),
+            last_transition_time: None,
+            observed_generation: None,
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+pub fn find<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == type_)
+}
+
+/// Adds or replaces a condition. Its transition time moves only when its status does.
+pub fn set(conditions: &mut Vec<Condition>, mut new: Condition, generation: Option<i64>, now: Timestamp) {
+    new.observed_generation = generation;
+    new.last_transition_time = find(conditions, &new.type_)
+        .filter(|old| old.status == new.status)
+        .and_then(|old| old.last_transition_time)
+        .or(Timestamp::from_second(now.as_second()).ok());
+    match conditions.iter_mut().find(|old| old.type_ == new.type_) {
+        Some(old) => *old = new,
+        None => conditions.push(new),
+    }
+}
+
+/// Gives a reason to each condition that the Go provider stored without one.
+pub fn fill_reasons(conditions: &mut [Condition]) {
+    for condition in conditions.iter_mut().filter(|condition| condition.reason.is_empty()) {
+        condition.reason = "NoReasonReported".to_owned();
+    }
+}

@@ -1,0 +1,297 @@
+//! The CEL rules. They treat an empty value as absent, and templates stay mutable.
+
+use serde_json::{Value, json};
+
+use super::schema;
+
+/// Adds rules to the schema of the field at `base`, and of fields below it.
+struct Rules<'a> {
+    root: &'a mut Value,
+    base: String,
+}
+
+pub fn attach(kind: &str, root: &mut Value) {
+    let is_template = kind.ends_with("Template");
+    let mut spec = Rules { root, base: if is_template { "spec.template.spec" } else { "spec" }.to_owned() };
+    match kind.trim_end_matches("Template") {
+        "AzureCluster" => cluster(&mut spec),
+        "AzureMachine" => machine(&mut spec),
+        "AzureMachinePool" => pool(&mut spec),
+        "AzureClusterIdentity" => identity(&mut spec),
+        _ => {}
+    }
+    match kind {
+        "AzureCluster" => existing_cluster(&mut spec),
+        "AzureMachine" => existing_machine(&mut spec),
+        "AzureMachinePool" => existing_pool(&mut spec),
+        "AzureMachinePoolMachine" => {
+            let rule = "oldSelf == '' || self == oldSelf";
+            spec.require("providerID", rule, "providerID cannot change; delete the Machine to replace the instance");
+        }
+        _ => {}
+    }
+}
+
+impl Rules<'_> {
+    fn below(&mut self, path: &str) -> Rules<'_> {
+        Rules { base: format!("{}.{path}", self.base), root: self.root }
+    }
+
+    fn require(&mut self, path: &str, rule: &str, message: &str) {
+        let node = schema::at(self.root, &format!("{}.{path}", self.base)).and_then(Value::as_object_mut);
+        debug_assert!(node.is_some(), "no field {}.{path}", self.base);
+        if let Some(Value::Array(rules)) = node.map(|node| node.entry("x-kubernetes-validations").or_insert(json!([])))
+        {
+            rules.push(json!({"rule": rule, "message": message}));
+        }
+    }
+
+    /// Refuses a change between two set values of each field, once the field `marker` is set.
+    fn freeze(&mut self, marker: &str, fields: &[&str], way_out: &str) {
+        let absent = self.unset("oldSelf", marker);
+        for field in fields {
+            let (old, new) = (self.unset("oldSelf", field), self.unset("self", field));
+            let is_text = self.type_of(field) == "string";
+            let same = if is_text { ".lowerAscii()" } else { "" };
+            let rule = format!("{absent} || {old} || {new} || self.{field}{same} == oldSelf.{field}{same}");
+            self.require("", &rule, &format!("{field} cannot change once it is in use; {way_out}"));
+        }
+    }
+
+    fn unset(&mut self, object: &str, field: &str) -> String {
+        let optional = format!("{object}.?{}", field.replace('.', ".?"));
+        match self.type_of(field).as_str() {
+            "string" => format!("{optional}.orValue('') == ''"),
+            "array" => format!("!{optional}.hasValue() || size({object}.{field}) == 0"),
+            _ => format!("!{optional}.hasValue()"),
+        }
+    }
+
+    fn type_of(&mut self, field: &str) -> String {
+        let node = schema::at(self.root, &format!("{}.{field}", self.base));
+        debug_assert!(node.is_some(), "no field {}.{field}", self.base);
+        node.and_then(|node| node.get("type")?.as_str()).unwrap_or_default().to_owned()
+    }
+}
+
+fn identity(spec: &mut Rules) {
+    spec.require("type", "self == oldSelf", "type cannot change; make a new identity and point identityRef at it");
+    spec.require(
+        "",
+        "self.type == 'UserAssignedMSI' || self.?resourceID.orValue('') == ''",
+        "resourceID is only for type UserAssignedMSI; remove it",
+    );
+    for field in ["userAssignedIdentityCredentialsPath", "userAssignedIdentityCredentialsCloudType"] {
+        spec.require(
+            "",
+            &format!("self.type == 'UserAssignedIdentityCredential' || self.?{field}.orValue('') == ''"),
+            &format!("{field} is only for type UserAssignedIdentityCredential; remove it"),
+        );
+    }
+}
+
+fn cluster(spec: &mut Rules) {
+    spec.require(
+        "identityRef",
+        "self.?kind.orValue('') in ['', 'AzureClusterIdentity']",
+        "kind must be AzureClusterIdentity",
+    );
+    spec.require(
+        "bastionSpec.azureBastion",
+        "!self.?enableTunneling.orValue(false) || self.?sku.orValue('') == 'Standard'",
+        "enableTunneling needs sku Standard",
+    );
+    let mut network = spec.below("networkSpec");
+    for balancer in ["apiServerLB", "nodeOutboundLB", "controlPlaneOutboundLB"] {
+        network.require(&format!("{balancer}.sku"), "self in ['', 'Standard']", "must be Standard");
+        network.require(
+            &format!("{balancer}.type"),
+            "self in ['', 'Public', 'Internal']",
+            "must be Public or Internal",
+        );
+    }
+    let mut rule = network.below("subnets.*.securityGroup.securityRules.*");
+    rule.require("priority", "self >= 100 && self <= 4096", "must be from 100 to 4096");
+    rule.require(
+        "",
+        "!has(self.source) || self.source == '' || !has(self.sources) || size(self.sources) == 0",
+        "set source or sources, not both",
+    );
+    network.require(
+        "subnets.*.serviceEndpoints.*",
+        "self.service.startsWith('Microsoft.') && size(self.locations) > 0",
+        "needs a service that starts with Microsoft., and at least one location",
+    );
+}
+
+fn existing_cluster(spec: &mut Rules) {
+    let fields = [
+        "location",
+        "subscriptionID",
+        "resourceGroup",
+        "azureEnvironment",
+        "controlPlaneEndpoint.host",
+        "networkSpec.vnet.name",
+        "networkSpec.vnet.resourceGroup",
+        "networkSpec.privateDNSZone",
+        "networkSpec.privateDNSZoneName",
+        "networkSpec.privateDNSZoneResourceGroup",
+        "networkSpec.apiServerLB.name",
+        "networkSpec.apiServerLB.type",
+        "networkSpec.apiServerLB.idleTimeoutInMinutes",
+        "networkSpec.apiServerLB.availabilityZones",
+        "networkSpec.nodeOutboundLB.name",
+        "networkSpec.controlPlaneOutboundLB.name",
+        "bastionSpec.azureBastion.name",
+    ];
+    spec.freeze("controlPlaneEndpoint.host", &fields, "set it back, or make a new cluster");
+    spec.require(
+        "controlPlaneEndpoint",
+        "oldSelf.?host.orValue('') == '' || oldSelf.?port.orValue(0) == 0 || self.?port.orValue(0) in [0, oldSelf.port]",
+        "port cannot change once it is in use; set it back, or make a new cluster",
+    );
+    let name = "self.metadata.name.matches('^[a-z0-9][-a-z0-9]{0,42}[a-z0-9]$')";
+    Rules { root: spec.root, base: String::new() }.require(
+        "",
+        name,
+        "the name must be 2 to 44 lower-case letters, digits or inner hyphens, as Azure names derive from it",
+    );
+}
+
+fn vm(spec: &mut Rules) {
+    spec.require("vmSize", "self != ''", "must name a size, such as Standard_D2s_v3");
+    spec.require(
+        "",
+        "self.?subnetName.orValue('') == '' || !has(self.networkInterfaces) || size(self.networkInterfaces) == 0",
+        "set subnetName or networkInterfaces, not both",
+    );
+    spec.require(
+        "image",
+        "[self.?id.orValue('') != '', has(self.computeGallery), has(self.sharedGallery), has(self.marketplace)].exists_one(source, source)",
+        "set exactly one of id, computeGallery, sharedGallery and marketplace",
+    );
+    spec.require(
+        "image.computeGallery",
+        "(self.?subscriptionID.orValue('') == '') == (self.?resourceGroup.orValue('') == '')",
+        "set both subscriptionID and resourceGroup for a private gallery, or neither for a community gallery",
+    );
+    spec.require("osDisk.osType", "self in ['', 'Linux', 'Windows']", "must be Linux or Windows");
+    spec.require(
+        "osDisk.managedDisk.storageAccountType",
+        "self != 'UltraSSD_LRS'",
+        "UltraSSD_LRS is only for data disks; use Premium_LRS",
+    );
+    spec.require(
+        "osDisk",
+        "!has(self.diffDiskSettings) || self.?managedDisk.?diskEncryptionSet.?id.orValue('') == ''",
+        "an ephemeral OS disk cannot use a diskEncryptionSet; remove one of the two",
+    );
+    spec.require(
+        "dataDisks",
+        "self.all(a, self.exists_one(b, a.nameSuffix == b.nameSuffix))",
+        "each data disk needs its own nameSuffix",
+    );
+    spec.require(
+        "dataDisks",
+        "self.all(a, !has(a.lun) || self.exists_one(b, has(b.lun) && a.lun == b.lun))",
+        "each data disk needs its own lun",
+    );
+    spec.require(
+        "diagnostics.boot",
+        "(self.storageAccountType == 'UserManaged') == has(self.userManaged)",
+        "set userManaged.storageAccountURI when storageAccountType is UserManaged, and only then",
+    );
+}
+
+fn vm_identity(spec: &mut Rules) {
+    spec.require(
+        "",
+        "(self.?identity.orValue('') == 'UserAssigned') == (has(self.userAssignedIdentities) && size(self.userAssignedIdentities) > 0)",
+        "list userAssignedIdentities when identity is UserAssigned, and only then",
+    );
+    let role_fields = [
+        "roleAssignmentName",
+        "systemAssignedIdentityRole.name",
+        "systemAssignedIdentityRole.definitionID",
+        "systemAssignedIdentityRole.scope",
+    ];
+    let no_role = role_fields.map(|field| spec.unset("self", field)).join(" && ");
+    spec.require(
+        "",
+        &format!("self.?identity.orValue('') == 'SystemAssigned' || ({no_role})"),
+        "systemAssignedIdentityRole and roleAssignmentName need identity SystemAssigned",
+    );
+    for field in ["roleAssignmentName", "systemAssignedIdentityRole.name"] {
+        spec.require(
+            field,
+            "self.matches('^([0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})?$')",
+            "must be a UUID",
+        );
+    }
+}
+
+fn machine(spec: &mut Rules) {
+    vm(spec);
+    vm_identity(spec);
+    spec.require(
+        "",
+        "!self.?disableExtensionOperations.orValue(false) || !has(self.vmExtensions) || size(self.vmExtensions) == 0",
+        "vmExtensions cannot be installed with disableExtensionOperations; remove one of the two",
+    );
+}
+
+/// Fields into which the Go provider wrote defaults are left to the controller, which compares resolved values.
+fn existing_machine(spec: &mut Rules) {
+    let fields = [
+        "providerID",
+        "vmSize",
+        "image",
+        "osDisk",
+        "sshPublicKey",
+        "identity",
+        "userAssignedIdentities",
+        "securityProfile",
+        "diagnostics.boot",
+        "allocatePublicIP",
+        "enableIPForwarding",
+        "capacityReservationGroupID",
+        "virtualMachineScaleSetID",
+        "disableExtensionOperations",
+        "disableVMBootstrapExtension",
+    ];
+    spec.freeze("providerID", &fields, "replace the Machine instead");
+}
+
+fn pool(spec: &mut Rules) {
+    vm(&mut spec.below("template"));
+    vm_identity(spec);
+    let mut update = spec.below("strategy.rollingUpdate");
+    for limit in ["maxSurge", "maxUnavailable"] {
+        update.require(
+            limit,
+            "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^[0-9]{1,4}%$')",
+            "must be a whole number or a percentage, such as 2 or 25%",
+        );
+    }
+    let is_zero = |limit: &str| {
+        format!("has(self.{limit}) && (type(self.{limit}) == int ? self.{limit} == 0 : self.{limit} == '0%')")
+    };
+    update.require(
+        "",
+        &format!("!({} && {})", is_zero("maxSurge"), is_zero("maxUnavailable")),
+        "maxSurge and maxUnavailable cannot both be zero, or no instance could be replaced",
+    );
+}
+
+fn existing_pool(spec: &mut Rules) {
+    let fields = [
+        "providerID",
+        "location",
+        "orchestrationMode",
+        "platformFaultDomainCount",
+        "template.osDisk.osType",
+        "template.osDisk.managedDisk.storageAccountType",
+        "template.spotVMOptions.evictionPolicy",
+    ];
+    spec.freeze("providerID", &fields, "Azure fixes it for a scale set, so add a new pool and delete this one");
+}

@@ -1,0 +1,18 @@
+//! Defaults, as pure functions. They name Azure resources, so golden tests freeze them.
+//!
+//! A default that is generated or depends on context goes through the object's [`Record`](crate::record::Record),
+//! which the controller stores before it first uses the value.
+
+mod cluster;
+mod image;
+mod vm;
+
+pub use cluster::{ClusterContext, ResolvedCluster, cluster};
+pub use image::image_record_name;
+pub use vm::{SSH_KEY_RECORD_NAME, VmContext, VmKind, vm};
+
+fn fill(field: &mut String, default: impl Into<String>) {
+    if field.is_empty() {
+        *field = default.into();
+    }
+}

@@ -1,0 +1,114 @@
+use std::collections::BTreeSet;
+
+use super::image::default_image;
+use super::{ResolvedCluster, fill};
+use crate::record::Record;
+use crate::size::VmSize;
+use crate::*;
+
+/// The record entry of the SSH key. With no key here or in the spec, the caller generates one and records it.
+pub const SSH_KEY_RECORD_NAME: &str = "sshPublicKey";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VmKind {
+    ControlPlane,
+    Worker,
+    PoolInstance,
+}
+
+impl VmKind {
+    /// Where the [`VmSpec`] sits in its object.
+    pub fn path(self) -> &'static str {
+        if self == Self::PoolInstance { "spec.template" } else { "spec" }
+    }
+}
+
+/// What a VM's defaults depend on, beside its own spec.
+pub struct VmContext<'a> {
+    pub kind: VmKind,
+    pub cluster: &'a ResolvedCluster,
+    pub kubernetes_version: &'a str,
+    pub size: &'a VmSize,
+}
+
+/// The spec with every default filled in, and the old single-interface fields folded into `networkInterfaces`.
+pub fn vm(spec: &VmSpec, context: &VmContext, record: &mut Record) -> Result<VmSpec, Problems> {
+    let mut spec = spec.clone();
+    let mut problems = Problems::default();
+    spec.vm_size.clone_from(&context.size.name);
+    record.keep(SSH_KEY_RECORD_NAME, &mut spec.ssh_public_key, String::new);
+    fill(&mut spec.os_disk.os_type, "Linux");
+    spec.os_disk.caching_type.get_or_insert(Caching::None);
+    spec.diagnostics.get_or_insert_default().boot.get_or_insert_default();
+
+    if spec.image.is_none() && context.kubernetes_version.is_empty() {
+        let field = format!("{}.image", context.kind.path());
+        problems.invalid(field, "has no default without a Kubernetes version; set the version or an image");
+    } else if spec.image.is_none() {
+        spec.image = Some(default_image(context.kubernetes_version, record));
+    }
+
+    data_disks(&mut spec.data_disks, context.kind, record);
+    if let Some(spot) = &mut spec.spot_vm_options {
+        match (spec.os_disk.diff_disk_settings.is_some(), context.kind) {
+            // Azure cannot deallocate a VM with an ephemeral OS disk.
+            (true, _) => _ = spot.eviction_policy.get_or_insert(EvictionPolicy::Delete),
+            (false, VmKind::PoolInstance) => {}
+            (false, _) => _ = spot.eviction_policy.get_or_insert(EvictionPolicy::Deallocate),
+        }
+    }
+    interfaces(&mut spec, context, record, &mut problems);
+    problems.into_result().map(|()| spec)
+}
+
+fn data_disks(disks: &mut [DataDisk], kind: VmKind, record: &mut Record) {
+    let name = |disk: &DataDisk| format!("lun/{}", disk.name_suffix);
+    let mut taken: BTreeSet<i32> = disks.iter().filter_map(|disk| disk.lun).collect();
+    for disk in disks.iter_mut().filter(|disk| disk.lun.is_none()) {
+        disk.lun = record.get(&name(disk)).and_then(|lun| lun.parse().ok()).filter(|lun| taken.insert(*lun));
+    }
+    for disk in disks {
+        let lun = *disk.lun.get_or_insert_with(|| (0..).find(|lun| taken.insert(*lun)).unwrap_or(0));
+        record.set(&name(disk), lun.to_string());
+        if kind != VmKind::PoolInstance {
+            let caching = if disk.is_ultra_ssd() { Caching::None } else { Caching::ReadWrite };
+            disk.caching_type.get_or_insert(caching);
+        }
+    }
+}
+
+fn interfaces(spec: &mut VmSpec, context: &VmContext, record: &mut Record, problems: &mut Problems) {
+    let subnet_name = std::mem::take(&mut spec.subnet_name);
+    let accelerated_networking = spec.accelerated_networking.take();
+    if spec.network_interfaces.is_empty() {
+        spec.network_interfaces.push(NetworkInterface { subnet_name, ..NetworkInterface::default() });
+    }
+
+    let role = if context.kind == VmKind::ControlPlane { SubnetRole::ControlPlane } else { SubnetRole::Node };
+    let candidates: Vec<&str> = context.cluster.subnets_for(role).map(|subnet| subnet.name.as_str()).collect();
+    let known: Vec<&str> =
+        context.cluster.spec.network_spec.subnets.iter().map(|subnet| subnet.name.as_str()).collect();
+    for (index, interface) in spec.network_interfaces.iter_mut().enumerate() {
+        if index == 0 {
+            let only_subnet = || if let [only] = candidates[..] { only.to_owned() } else { String::new() };
+            record.keep("subnetName", &mut interface.subnet_name, only_subnet);
+        }
+        if !known.contains(&interface.subnet_name.as_str()) {
+            let wrong = match interface.subnet_name.as_str() {
+                "" => "has no default here".to_owned(),
+                name => format!("{name:?} is not a subnet of the AzureCluster"),
+            };
+            let field = format!("{}.networkInterfaces[{index}].subnetName", context.kind.path());
+            problems.invalid(field, format!("{wrong}; name one of {}", known.join(", ")));
+        }
+        interface.private_ip_configs = Some(interface.private_ip_configs.unwrap_or(0).max(1));
+
+        // Azure adds this capability to old sizes now and then, which must not replace nodes.
+        interface.accelerated_networking = interface.accelerated_networking.or(accelerated_networking).or_else(|| {
+            let mut used = String::new();
+            let name = format!("acceleratedNetworking/{}", context.size.name.to_lowercase());
+            record.keep(&name, &mut used, || context.size.accelerated_networking.to_string());
+            Some(used == "true")
+        });
+    }
+}

@@ -1,0 +1,36 @@
+//! The canonical JSON form of a value, in which whatever is unset is absent.
+
+use serde::Serialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+/// Serialises `value` without members that are null, `""` or `[]`.
+pub fn compact(value: &impl Serialize) -> Value {
+    // Only a map with keys that are not strings can fail, and the API has none.
+    let mut value = serde_json::to_value(value).unwrap_or_default();
+    drop_unset(&mut value);
+    value
+}
+
+/// Whether `value` is null, `""` or `[]`.
+pub fn is_unset(value: &Value) -> bool {
+    value.is_null() || value.as_str() == Some("") || value.as_array().is_some_and(Vec::is_empty)
+}
+
+/// A short hash of the compact form. A new optional field therefore changes no stored hash.
+pub fn digest(value: &impl Serialize) -> String {
+    let mut value = compact(value);
+    value.sort_all_objects();
+    hex::encode(&Sha256::digest(value.to_string())[..8])
+}
+
+fn drop_unset(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.retain(|_, member| !is_unset(member));
+            members.values_mut().for_each(drop_unset);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        _ => {}
+    }
+}

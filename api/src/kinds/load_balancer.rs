@@ -1,0 +1,72 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::PublicIp;
+
+/// A load balancer. Rules, probes and pools that others add to it are kept.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LoadBalancer {
+    /// Its name in Azure.
+    pub name: String,
+    /// Its Azure resource ID. If set, it must agree with the name.
+    pub id: String,
+    /// Public (the default) or Internal.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// Always Standard.
+    pub sku: String,
+    /// How long an idle connection is kept, from 4 (the default) to 30.
+    #[schemars(range(min = 4, max = 30))]
+    pub idle_timeout_in_minutes: Option<i32>,
+    /// Its addresses.
+    #[serde(rename = "frontendIPs")]
+    #[schemars(length(max = 16))]
+    pub frontend_ips: Vec<FrontendIp>,
+    /// For an outbound load balancer: how many public addresses to make.
+    #[serde(rename = "frontendIPsCount")]
+    #[schemars(range(min = 0, max = 16))]
+    pub frontend_ips_count: Option<i32>,
+    /// The pool that machines join.
+    pub backend_pool: BackendPool,
+    /// The zones of its addresses. Defaults to all zones of the location.
+    #[schemars(length(max = 3), inner(pattern(r"^[1-3]$")))]
+    #[schemars(extend("x-kubernetes-list-type" = "set"))]
+    pub availability_zones: Vec<String>,
+}
+
+/// An address of a load balancer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["name"]))]
+pub struct FrontendIp {
+    /// Its name in Azure.
+    #[schemars(length(min = 1))]
+    pub name: String,
+    /// The address, for a public load balancer.
+    #[serde(rename = "publicIP")]
+    pub public_ip: Option<PublicIp>,
+    /// The address, for an internal load balancer.
+    #[serde(rename = "privateIP")]
+    pub private_ip: String,
+}
+
+/// The machines behind a load balancer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BackendPool {
+    /// Its name in Azure.
+    pub name: String,
+}
+
+/// A TCP port to forward.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["name", "port"]))]
+pub struct LoadBalancerPort {
+    /// The name of its rule.
+    pub name: String,
+    /// The port, on the load balancer and on the machines.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: i32,
+}

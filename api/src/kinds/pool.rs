@@ -1,0 +1,201 @@
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Image, Initialization, ObjectReference, OperationState, StringMap, TemplateMetadata, VmIdentity, VmSpec};
+use crate::conditions::Condition;
+
+/// The scale set behind a MachinePool, which gives its replica count, zones and Kubernetes version.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1beta1", kind = "AzureMachinePool", namespaced)]
+#[kube(status = "AzureMachinePoolStatus", schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["location", "template"]))]
+pub struct AzureMachinePoolSpec {
+    /// The Azure region. It must be the AzureCluster's.
+    pub location: String,
+    /// What each instance is made of. A change replaces the instances.
+    pub template: PoolVmTemplate,
+    #[serde(flatten)]
+    pub identity: VmIdentity,
+    /// How instances are replaced and removed.
+    #[schemars(extend("x-default" = {"type": "RollingUpdate", "rollingUpdate": {}}))]
+    pub strategy: Strategy,
+    /// The scale set's orchestration mode. Cannot change.
+    #[schemars(extend("x-default" = "Uniform"))]
+    pub orchestration_mode: OrchestrationMode,
+    /// How many fault domains to spread over. Cannot change.
+    #[schemars(range(min = 1, max = 5))]
+    pub platform_fault_domain_count: Option<i32>,
+    /// Makes Azure fail a scale-out that would leave the zones uneven. Needs two zones or more.
+    pub zone_balance: Option<bool>,
+    /// Azure tags, on top of the AzureCluster's. They change in place.
+    pub additional_tags: StringMap,
+    /// The scale set's ID. The provider writes this.
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    /// The IDs of all instances, as their Nodes have them. The provider writes this.
+    #[serde(rename = "providerIDList")]
+    #[schemars(length(max = 10000))]
+    pub provider_id_list: Vec<String>,
+}
+
+/// What each instance of a pool is made of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolVmTemplate {
+    #[serde(flatten)]
+    pub vm: VmSpec,
+    /// How many minutes of notice an instance gets before it is deleted, from 5 to 15.
+    #[schemars(range(min = 5, max = 15))]
+    pub terminate_notification_timeout: Option<i64>,
+}
+
+/// How Azure runs a scale set's instances.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OrchestrationMode {
+    Flexible,
+    #[default]
+    Uniform,
+}
+
+/// How instances are replaced and removed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Strategy {
+    /// Always RollingUpdate.
+    #[serde(rename = "type")]
+    #[schemars(extend("enum" = ["RollingUpdate"], "x-default" = "RollingUpdate"))]
+    pub type_: String,
+    /// The pace and the order.
+    pub rolling_update: RollingUpdate,
+}
+
+/// The pace and the order in which instances go.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RollingUpdate {
+    /// How many instances may exist above the replica count: a number, or a percentage that is rounded up.
+    #[schemars(extend("x-default" = 1))]
+    pub max_surge: Option<IntOrString>,
+    /// How far the provider may take the available Nodes below the replica count: a number, or a percentage that is
+    /// rounded down.
+    #[schemars(extend("x-default" = 0))]
+    pub max_unavailable: Option<IntOrString>,
+    /// Which of otherwise equal instances goes first.
+    #[schemars(extend("x-default" = "Oldest"))]
+    pub delete_policy: DeletePolicy,
+}
+
+impl RollingUpdate {
+    /// `(maxSurge, maxUnavailable)` in instances. They are never both zero, or no rollout could move.
+    pub fn limits(&self, replicas: u32) -> (u32, u32) {
+        let scaled = |limit: &Option<IntOrString>, rounding: u64| match limit.as_ref()? {
+            IntOrString::Int(count) => u32::try_from(*count).ok(),
+            IntOrString::String(text) => {
+                let percent: u32 = text.strip_suffix('%')?.parse().ok()?;
+                u32::try_from((u64::from(percent) * u64::from(replicas) + rounding) / 100).ok()
+            }
+        };
+        match (scaled(&self.max_surge, 99).unwrap_or(1), scaled(&self.max_unavailable, 0).unwrap_or(0)) {
+            (0, 0) => (0, 1),
+            limits => limits,
+        }
+    }
+}
+
+/// An order in which to remove instances.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletePolicy {
+    Random,
+    Newest,
+    #[default]
+    Oldest,
+}
+
+/// What the provider last saw of the scale set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AzureMachinePoolStatus {
+    /// True from the moment that the scale set first exists, also while it scales or is empty. The Ready condition
+    /// shows health.
+    pub ready: Option<bool>,
+    /// Milestones that Cluster API waits for.
+    pub initialization: Option<Initialization>,
+    /// How many instances exist.
+    pub replicas: Option<i32>,
+    /// Azure's provisioning state of the scale set.
+    pub provisioning_state: String,
+    /// The image of new instances.
+    pub image: Option<Image>,
+    /// Tells Cluster API to make a Machine for each object of this kind.
+    pub infrastructure_machine_kind: String,
+    /// The pool's state, and what it waits for.
+    pub conditions: Vec<Condition>,
+    /// Azure operations that are still running.
+    pub long_running_operation_states: Vec<OperationState>,
+}
+
+/// One instance of a pool. The provider makes these. To remove the instance, delete its Machine.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1beta1", kind = "AzureMachinePoolMachine", namespaced)]
+#[kube(status = "AzureMachinePoolMachineStatus", schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["providerID"]))]
+pub struct AzureMachinePoolMachineSpec {
+    /// The instance's ID as its Node has it.
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    /// The instance's ID within the scale set.
+    #[serde(rename = "instanceID")]
+    pub instance_id: String,
+}
+
+/// What the provider last saw of the instance.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AzureMachinePoolMachineStatus {
+    /// Whether the instance runs and its Node is ready.
+    pub ready: Option<bool>,
+    /// Milestones that Cluster API waits for.
+    pub initialization: Option<Initialization>,
+    /// Azure's provisioning state.
+    pub provisioning_state: String,
+    /// The instance's computer name.
+    pub instance_name: String,
+    /// The instance's availability zone.
+    pub failure_domain: String,
+    /// True for a spot instance.
+    pub interruptible: Option<bool>,
+    /// Whether the instance was made from the pool's current revision.
+    pub latest_model_applied: Option<bool>,
+    /// The version of its kubelet.
+    pub version: String,
+    /// Its Node.
+    pub node_ref: Option<ObjectReference>,
+    /// The instance's state.
+    pub conditions: Vec<Condition>,
+}
+
+/// The AzureMachinePool that a ClusterClass makes for each of its pools.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1beta1", kind = "AzureMachinePoolTemplate", namespaced)]
+#[kube(schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["template"]))]
+pub struct AzureMachinePoolTemplateSpec {
+    /// The object to make.
+    pub template: AzureMachinePoolTemplateResource,
+}
+
+/// An AzureMachinePool to be made.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["spec"]))]
+pub struct AzureMachinePoolTemplateResource {
+    /// Its labels and annotations.
+    pub metadata: TemplateMetadata,
+    /// Its spec.
+    pub spec: AzureMachinePoolSpec,
+}

@@ -1,0 +1,47 @@
+//! The checks that CEL cannot make. The controllers report what they find in a condition, and write nothing.
+
+mod cluster;
+pub mod unsupported;
+mod vm;
+
+pub use cluster::{cluster, cluster_in_location};
+pub use vm::{machine, machine_unchanged, pool};
+
+use crate::{Problems, StringMap};
+
+/// Azure allows 50 tags, and the provider needs up to 7.
+const MAX_USER_TAGS: usize = 43;
+const RESERVED_TAG_PREFIX: &str = "capvmss-";
+
+/// Checks the user's tags as they reach one resource.
+pub fn tags(field: &str, tags: &StringMap, problems: &mut Problems) {
+    if tags.len() > MAX_USER_TAGS {
+        let count = tags.len();
+        problems.invalid(field, format!("gives a resource {count} tags, and Azure leaves room for {MAX_USER_TAGS}"));
+    }
+    for (name, value) in tags {
+        if name.is_empty() || name.chars().count() > 512 || name.contains(['<', '>', '%', '&', '\\', '?', '/']) {
+            problems
+                .invalid(field, format!("the name {name:?} must be 1 to 512 characters, without < > % & \\ ? or /"));
+        } else if name.to_lowercase().starts_with(RESERVED_TAG_PREFIX) {
+            problems.invalid(
+                field,
+                format!("names that start with {RESERVED_TAG_PREFIX} are the provider's; rename {name:?}"),
+            );
+        } else if value.chars().count() > 256 {
+            problems.invalid(field, format!("the value of {name:?} is over Azure's limit of 256 characters"));
+        }
+    }
+}
+
+/// Checks the name of a network resource or a disk.
+fn azure_name(field: impl Into<String>, name: &str, problems: &mut Problems) {
+    let well_formed = name.len() <= 80
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.ends_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if !well_formed {
+        let rule = "up to 80 letters, digits, hyphens, underscores or dots, with no hyphen or dot at either end";
+        problems.invalid(field, format!("{name:?} is not a valid Azure name; use {rule}"));
+    }
+}

@@ -1,0 +1,220 @@
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{azure_name, tags};
+use crate::defaults::ResolvedCluster;
+use crate::record::Record;
+use crate::*;
+
+const MAX_VM_NAME: usize = 64;
+/// Azure adds six characters to a scale set's name to make a host name, which may have 64.
+const MAX_POOL_NAME: usize = 58;
+const STORAGE_TYPES: [&str; 7] =
+    ["Standard_LRS", "StandardSSD_LRS", "StandardSSD_ZRS", "Premium_LRS", "Premium_ZRS", "PremiumV2_LRS", ULTRA_SSD];
+
+pub fn machine(name: &str, spec: &AzureMachineSpec, cluster: &ResolvedCluster) -> Problems {
+    let mut problems = common(name, MAX_VM_NAME, &spec.identity, &spec.additional_tags, cluster);
+    vm("spec", name, &spec.vm, cluster, &mut problems);
+    for server in spec.dns_servers.iter().filter(|server| server.parse::<std::net::IpAddr>().is_err()) {
+        problems.invalid("spec.dnsServers", format!("{server:?} is not an IP address"));
+    }
+    if spec.disable_extension_operations == Some(true) && spec.vm.wants_bootstrap_extension() {
+        problems
+            .invalid("spec.disableVMBootstrapExtension", "cannot be false with disableExtensionOperations; remove it");
+    }
+    problems
+}
+
+/// Records what a machine is made of, and refuses any later change: no VM is changed in place, and CEL lets through
+/// a field that was empty. `resolved` is `spec` with its defaults.
+pub fn machine_unchanged(spec: &AzureMachineSpec, resolved: &AzureMachineSpec, record: &mut Record) -> Problems {
+    const PREFIX: &str = "fixed/";
+    let mut fixed =
+        AzureMachineSpec { provider_id: String::new(), additional_tags: StringMap::new(), ..resolved.clone() };
+    // The default image follows the Machine's version, which an in-place upgrade changes.
+    fixed.vm.image.clone_from(&spec.vm.image);
+    fixed.vm.vm_size.make_ascii_lowercase();
+    let fixed = json::compact(&fixed);
+    let fields = fixed.as_object().into_iter().flatten();
+    let wanted: StringMap = fields.map(|(field, value)| (field.clone(), json::digest(value))).collect();
+    let used: StringMap = record.under(PREFIX).map(|(field, digest)| (field.to_owned(), digest.to_owned())).collect();
+    let mut problems = Problems::default();
+    if used.is_empty() {
+        wanted.iter().for_each(|(field, digest)| record.set(&format!("{PREFIX}{field}"), digest));
+        return problems;
+    }
+    let fields: BTreeSet<&String> = wanted.keys().chain(used.keys()).collect();
+    for field in fields.into_iter().filter(|field| wanted.get(*field) != used.get(*field)) {
+        let message = "cannot change once the machine's resources exist; set it back, or replace the Machine";
+        problems.add(conditions::reason::IMMUTABLE_FIELD, format!("spec.{field}"), message);
+    }
+    problems
+}
+
+/// `zones` are the MachinePool's failure domains.
+pub fn pool(name: &str, spec: &AzureMachinePoolSpec, zones: &[String], cluster: &ResolvedCluster) -> Problems {
+    let mut problems = common(name, MAX_POOL_NAME, &spec.identity, &spec.additional_tags, cluster);
+    vm("spec.template", name, &spec.template.vm, cluster, &mut problems);
+    let location = &cluster.spec.location;
+    if !spec.location.replace(' ', "").eq_ignore_ascii_case(location) {
+        problems.invalid("spec.location", format!("must be {location}, where the cluster's network is"));
+    }
+    if spec.zone_balance == Some(true) && zones.len() < 2 {
+        problems
+            .invalid("spec.zoneBalance", "needs two or more failureDomains on the MachinePool; add them or remove it");
+    }
+    problems
+}
+
+fn common(
+    name: &str,
+    max_name: usize,
+    identity: &VmIdentity,
+    own_tags: &StringMap,
+    cluster: &ResolvedCluster,
+) -> Problems {
+    let mut problems = Problems::default();
+    if name.len() > max_name {
+        problems
+            .invalid("metadata.name", format!("is too long for an Azure host name; use at most {max_name} characters"));
+    }
+    let mut all_tags = cluster.spec.additional_tags.clone();
+    all_tags.extend(own_tags.clone());
+    tags("spec.additionalTags", &all_tags, &mut problems);
+    for (index, assigned) in identity.user_assigned_identities.iter().enumerate() {
+        let id = assigned.resource_id().to_lowercase();
+        let parts: Vec<&str> = id.split('/').collect();
+        if !matches!(
+            parts[..],
+            [
+                "",
+                "subscriptions",
+                _,
+                "resourcegroups",
+                _,
+                "providers",
+                "microsoft.managedidentity",
+                "userassignedidentities",
+                _
+            ]
+        ) {
+            problems.invalid(
+                format!("spec.userAssignedIdentities[{index}].providerID"),
+                "must be /subscriptions/<id>/resourceGroups/<group>/providers/Microsoft.ManagedIdentity/userAssignedIdentities/<name>",
+            );
+        }
+    }
+    problems
+}
+
+fn vm(path: &str, name: &str, spec: &VmSpec, cluster: &ResolvedCluster, problems: &mut Problems) {
+    if !spec.ssh_public_key.is_empty() && !is_ssh_key(&spec.ssh_public_key) {
+        problems.invalid(
+            format!("{path}.sshPublicKey"),
+            "is not the base64 of an OpenSSH public key; use the output of `base64 < id_rsa.pub`",
+        );
+    }
+    disks(path, name, spec, problems);
+    security(path, spec, problems);
+    if let Some(boot) = spec.boot_diagnostics() {
+        boot_diagnostics(&format!("{path}.diagnostics.boot"), boot, problems);
+    }
+    if let Some(spot) = &spec.spot_vm_options {
+        if spot
+            .max_price
+            .as_ref()
+            .is_some_and(|price| !price.to_f64().is_some_and(|price| price > 0.0 || price == -1.0))
+        {
+            problems
+                .invalid(format!("{path}.spotVMOptions.maxPrice"), "must be above zero, or -1 for the regular price");
+        }
+        if spec.os_disk.diff_disk_settings.is_some() && spot.eviction_policy == Some(EvictionPolicy::Deallocate) {
+            problems
+                .invalid(format!("{path}.spotVMOptions.evictionPolicy"), "must be Delete with an ephemeral OS disk");
+        }
+    }
+    for (index, extension) in spec.vm_extensions.iter().enumerate() {
+        let field = format!("{path}.vmExtensions[{index}].name");
+        azure_name(&field, &extension.name, problems);
+        if spec.vm_extensions.iter().take(index).any(|earlier| earlier.name.eq_ignore_ascii_case(&extension.name)) {
+            problems.invalid(field, "is used twice; give each extension its own name");
+        }
+    }
+    if spec.wants_bootstrap_extension() && cluster.spec.azure_environment != "AzurePublicCloud" {
+        problems.invalid(
+            format!("{path}.disableVMBootstrapExtension"),
+            "cannot be false here, as only the public cloud has that extension; remove it",
+        );
+    }
+}
+
+fn is_ssh_key(encoded: &str) -> bool {
+    let decoded = BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>());
+    let text = decoded.ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    text.is_some_and(|text| ssh_key::PublicKey::from_openssh(text.trim()).is_ok())
+}
+
+fn disks(path: &str, name: &str, spec: &VmSpec, problems: &mut Problems) {
+    let mut check_type = |field: String, disk: &Option<ManagedDisk>| {
+        let type_ = storage_type(disk);
+        if !type_.is_empty() && !STORAGE_TYPES.contains(&type_) {
+            let field = format!("{field}.managedDisk.storageAccountType");
+            problems.invalid(field, format!("{type_:?} is unknown; use one of {}", STORAGE_TYPES.join(", ")));
+        }
+    };
+    check_type(format!("{path}.osDisk"), &spec.os_disk.managed_disk);
+    for (index, disk) in spec.data_disks.iter().enumerate() {
+        check_type(format!("{path}.dataDisks[{index}]"), &disk.managed_disk);
+    }
+    for (index, disk) in spec.data_disks.iter().enumerate() {
+        let field = format!("{path}.dataDisks[{index}]");
+        azure_name(format!("{field}.nameSuffix"), &format!("{name}_{}", disk.name_suffix), problems);
+        if disk.is_ultra_ssd() && disk.caching_type.is_some_and(|caching| caching != Caching::None) {
+            problems.invalid(format!("{field}.cachingType"), "must be None for an UltraSSD disk");
+        }
+    }
+    if spec.ultra_ssd_enabled() == Some(false) && spec.data_disks.iter().any(DataDisk::is_ultra_ssd) {
+        let field = format!("{path}.additionalCapabilities.ultraSSDEnabled");
+        problems.invalid(field, "cannot be false with an UltraSSD data disk; remove it");
+    }
+}
+
+fn security(path: &str, spec: &VmSpec, problems: &mut Problems) {
+    let profile = spec.security_profile.clone().unwrap_or_default();
+    let uefi = profile.uefi_settings.unwrap_or_default();
+    let (secure_boot, vtpm) = (uefi.secure_boot_enabled == Some(true), uefi.vtpm_enabled == Some(true));
+    let field = format!("{path}.securityProfile");
+    if (secure_boot || vtpm) && profile.security_type.is_none() {
+        problems.invalid(&field, "uefiSettings need a securityType; set TrustedLaunch or ConfidentialVM");
+    }
+    let encryption =
+        spec.os_disk.managed_disk.as_ref().and_then(|disk| disk.security_profile.as_ref()?.security_encryption_type);
+    if encryption.is_some() && !(profile.security_type == Some(SecurityType::ConfidentialVm) && vtpm) {
+        problems.invalid(&field, "a confidential OS disk needs securityType ConfidentialVM and vTpmEnabled");
+    }
+    if encryption == Some(SecurityEncryptionType::DiskWithVmGuestState) && (!secure_boot || spec.encrypts_at_host()) {
+        problems.invalid(&field, "DiskWithVMGuestState needs secureBootEnabled, and excludes encryptionAtHost");
+    }
+}
+
+/// The URI stays out of the messages, since it may have been given with a signature.
+fn boot_diagnostics(path: &str, boot: &BootDiagnostics, problems: &mut Problems) {
+    let field = format!("{path}.userManaged.storageAccountURI");
+    match (boot.storage_account_type, &boot.user_managed) {
+        (BootDiagnosticsStorage::UserManaged, Some(account)) => {
+            let host = account.storage_account_uri.strip_prefix("https://").unwrap_or_default().trim_end_matches('/');
+            if !host.contains('.') || !host.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c)) {
+                problems.invalid(
+                    field,
+                    "must be a blob endpoint with no path or query, such as https://<account>.blob.core.windows.net/",
+                );
+            }
+        }
+        (BootDiagnosticsStorage::UserManaged, None) => {
+            problems.invalid(field, "is needed for storageAccountType UserManaged")
+        }
+        (_, Some(_)) => problems.invalid(field, "is only for storageAccountType UserManaged; remove it"),
+        (_, None) => {}
+    }
+}

@@ -1,0 +1,160 @@
+# A public cluster with a kubeadm control plane, and one pool of workers in a scale set.
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+kind: AzureClusterIdentity
+metadata:
+  name: ${CLUSTER_NAME}
+spec:
+  type: WorkloadIdentity
+  tenantID: ${AZURE_TENANT_ID}
+  clientID: ${AZURE_CLIENT_ID_USER_ASSIGNED_IDENTITY}
+  allowedNamespaces:
+    list:
+      - ${NAMESPACE}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+kind: AzureCluster
+metadata:
+  name: ${CLUSTER_NAME}
+spec:
+  subscriptionID: ${AZURE_SUBSCRIPTION_ID}
+  location: ${AZURE_LOCATION}
+  resourceGroup: ${AZURE_RESOURCE_GROUP:=${CLUSTER_NAME}}
+  identityRef:
+    kind: AzureClusterIdentity
+    name: ${CLUSTER_NAME}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: ${CLUSTER_NAME}
+spec:
+  infrastructureRef:
+    apiGroup: infrastructure.cluster.x-k8s.io
+    kind: AzureCluster
+    name: ${CLUSTER_NAME}
+  controlPlaneRef:
+    apiGroup: controlplane.cluster.x-k8s.io
+    kind: KubeadmControlPlane
+    name: ${CLUSTER_NAME}-control-plane
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${POD_CIDR:=192.168.0.0/16}"]
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+kind: AzureMachineTemplate
+metadata:
+  name: ${CLUSTER_NAME}-control-plane
+spec:
+  template:
+    spec:
+      vmSize: ${AZURE_CONTROL_PLANE_MACHINE_TYPE:=Standard_D2s_v3}
+      sshPublicKey: "${AZURE_SSH_PUBLIC_KEY_B64:=}"
+      osDisk:
+        diskSizeGB: 64
+      dataDisks:
+        - nameSuffix: etcd
+          lun: 0
+          diskSizeGB: 128
+          cachingType: None
+      # cloud-provider-azure runs on the control plane and signs in as this identity.
+      identity: UserAssigned
+      userAssignedIdentities:
+        - providerID: /subscriptions/${AZURE_SUBSCRIPTION_ID}/resourceGroups/${CI_RG:=capz-ci}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/${USER_IDENTITY:=cloud-provider-user-identity}
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: KubeadmControlPlane
+metadata:
+  name: ${CLUSTER_NAME}-control-plane
+spec:
+  version: ${KUBERNETES_VERSION}
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT:=1}
+  machineTemplate:
+    spec:
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: AzureMachineTemplate
+        name: ${CLUSTER_NAME}-control-plane
+  kubeadmConfigSpec:
+    files:
+      - path: /etc/kubernetes/azure.json
+        permissions: "0644"
+        contentFrom:
+          secret:
+            name: ${CLUSTER_NAME}-control-plane-azure-json
+            key: azure.json
+    diskSetup:
+      partitions:
+        - {device: /dev/disk/azure/scsi1/lun0, tableType: gpt, layout: true}
+      filesystems:
+        - {device: /dev/disk/azure/scsi1/lun0, filesystem: ext4, label: etcd}
+    mounts:
+      - [LABEL=etcd, /var/lib/etcd-disk]
+    clusterConfiguration:
+      etcd:
+        local:
+          # kubeadm wants an empty folder, and the disk's root holds lost+found.
+          dataDir: /var/lib/etcd-disk/data
+      controllerManager:
+        extraArgs:
+          - {name: cloud-provider, value: external}
+    initConfiguration:
+      nodeRegistration:
+        name: "{{ ds.meta_data.local_hostname }}"
+        kubeletExtraArgs:
+          - {name: cloud-provider, value: external}
+    joinConfiguration:
+      nodeRegistration:
+        name: "{{ ds.meta_data.local_hostname }}"
+        kubeletExtraArgs:
+          - {name: cloud-provider, value: external}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+kind: AzureMachinePool
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  location: ${AZURE_LOCATION}
+  template:
+    vmSize: ${AZURE_NODE_MACHINE_TYPE:=Standard_D2s_v3}
+    sshPublicKey: "${AZURE_SSH_PUBLIC_KEY_B64:=}"
+    osDisk:
+      diskSizeGB: 64
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+kind: KubeadmConfig
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  files:
+    - path: /etc/kubernetes/azure.json
+      permissions: "0644"
+      contentFrom:
+        secret:
+          name: ${CLUSTER_NAME}-workers-azure-json
+          key: azure.json
+  joinConfiguration:
+    nodeRegistration:
+      name: "{{ ds.meta_data.local_hostname }}"
+      kubeletExtraArgs:
+        - {name: cloud-provider, value: external}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachinePool
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  clusterName: ${CLUSTER_NAME}
+  replicas: ${WORKER_MACHINE_COUNT:=3}
+  template:
+    spec:
+      clusterName: ${CLUSTER_NAME}
+      version: ${KUBERNETES_VERSION}
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: AzureMachinePool
+        name: ${CLUSTER_NAME}-workers
+      bootstrap:
+        configRef:
+          apiGroup: bootstrap.cluster.x-k8s.io
+          kind: KubeadmConfig
+          name: ${CLUSTER_NAME}-workers

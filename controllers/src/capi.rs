@@ -1,0 +1,219 @@
+//! Cluster API's objects, with only the fields that the provider reads.
+
+use std::borrow::Cow;
+
+use capvmss_api::conditions::{self, Condition};
+use capvmss_api::keys;
+use capvmss_planner::pool::{MachinePhase, NodeHealth};
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde::{Deserialize, Deserializer};
+
+macro_rules! kind {
+    ($kind:ident, $plural:literal, $spec:ty, $status:ty) => {
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+        #[serde(default)]
+        pub struct $kind {
+            pub metadata: ObjectMeta,
+            pub spec: $spec,
+            pub status: $status,
+        }
+
+        impl Resource for $kind {
+            type DynamicType = ();
+            type Scope = NamespaceResourceScope;
+
+            fn kind((): &()) -> Cow<'_, str> {
+                stringify!($kind).into()
+            }
+
+            fn group((): &()) -> Cow<'_, str> {
+                keys::CLUSTER_API_GROUP.into()
+            }
+
+            fn version((): &()) -> Cow<'_, str> {
+                "v1beta2".into()
+            }
+
+            fn plural((): &()) -> Cow<'_, str> {
+                $plural.into()
+            }
+
+            fn meta(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+
+            fn meta_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+kind!(Cluster, "clusters", ClusterSpec, ClusterStatus);
+kind!(Machine, "machines", MachineSpec, MachineStatus);
+kind!(MachinePool, "machinepools", MachinePoolSpec, Unread);
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Unread {}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Reference {
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterSpec {
+    pub paused: bool,
+    pub infrastructure_ref: Reference,
+    pub cluster_network: ClusterNetwork,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterNetwork {
+    pub api_server_port: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ClusterStatus {
+    pub initialization: ClusterInitialization,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterInitialization {
+    pub infrastructure_provisioned: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineSpec {
+    pub version: String,
+    pub failure_domain: String,
+    pub bootstrap: Bootstrap,
+    pub infrastructure_ref: Reference,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bootstrap {
+    pub data_secret_name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineStatus {
+    pub node_ref: Option<Reference>,
+    pub node_info: NodeInfo,
+    #[serde(deserialize_with = "used_conditions")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub kubelet_version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachinePoolSpec {
+    pub replicas: Option<u32>,
+    pub failure_domains: Vec<String>,
+    pub template: MachineTemplate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct MachineTemplate {
+    pub spec: MachineSpec,
+}
+
+const NODE_READY: &str = "NodeReady";
+const NODE_HEALTHY: &str = "NodeHealthy";
+const DELETING: &str = "Deleting";
+
+/// The others mirror our own conditions, and would wake us for what we wrote.
+fn used_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
+    let mut all = Vec::<Condition>::deserialize(deserializer)?;
+    all.retain(|condition| [NODE_READY, NODE_HEALTHY, DELETING].contains(&condition.type_.as_str()));
+    Ok(all)
+}
+
+impl Machine {
+    pub fn node_health(&self) -> NodeHealth {
+        let judge = |type_: &str| match conditions::find(&self.status.conditions, type_) {
+            None => NodeHealth::Unknown,
+            Some(condition) if condition.is_true() => NodeHealth::Ready,
+            Some(condition) => match condition.reason.as_str() {
+                // Cluster API gives this reason also when it did reach the cluster and found no Node.
+                "InspectionFailed" if condition.message.starts_with("Waiting for a Node with") => NodeHealth::NotReady,
+                "ConnectionDown" | "InspectionFailed" | "InternalError" => NodeHealth::Unknown,
+                _ => NodeHealth::NotReady,
+            },
+        };
+        if judge(NODE_HEALTHY) == NodeHealth::NotReady { NodeHealth::NotReady } else { judge(NODE_READY) }
+    }
+
+    pub fn phase(&self) -> MachinePhase {
+        let past_drain =
+            ["WaitingForInfrastructureDeletion", "WaitingForBootstrapDeletion", "DeletingNode", "DeletionCompleted"];
+        match self.deleting_condition() {
+            _ if self.metadata.deletion_timestamp.is_none() => MachinePhase::Live,
+            Some(condition) if past_drain.contains(&condition.reason.as_str()) => MachinePhase::Drained,
+            _ => MachinePhase::Draining,
+        }
+    }
+
+    /// How far its deletion has come, in Cluster API's words.
+    pub fn deleting_condition(&self) -> Option<&Condition> {
+        conditions::find(&self.status.conditions, DELETING).filter(|condition| condition.is_true())
+    }
+}
+
+/// The name of the Cluster API object of this kind that owns `object`.
+pub fn owner_name<'a>(object: &'a impl Resource, kind: &str) -> Option<&'a str> {
+    let is_core = |api_version: &str| api_version.split('/').next() == Some(keys::CLUSTER_API_GROUP);
+    let owner = object.owner_references().iter().find(|owner| owner.kind == kind && is_core(&owner.api_version));
+    owner.map(|owner| owner.name.as_str())
+}
+
+/// An object that is being moved counts as paused, since its deletion must not reach Azure.
+pub fn is_paused(object: &impl Resource) -> bool {
+    [keys::PAUSED, keys::DELETE_FOR_MOVE].iter().any(|name| object.annotations().contains_key(*name))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn health(status: &str, reason: &str, message: &str) -> NodeHealth {
+        let condition = |type_| json!({"type": type_, "status": status, "reason": reason, "message": message});
+        let machine = json!({"status": {"conditions": [condition("NodeReady"), condition("NodeHealthy")]}});
+        serde_json::from_value::<Machine>(machine).unwrap().node_health()
+    }
+
+    #[test]
+    fn a_cluster_that_cannot_be_inspected_is_no_evidence_of_ill_health() {
+        assert_eq!(Machine::default().node_health(), NodeHealth::Unknown);
+        for reason in ["ConnectionDown", "InspectionFailed", "InternalError"] {
+            assert_eq!(health("Unknown", reason, "Last successful probe at noon"), NodeHealth::Unknown);
+        }
+    }
+
+    #[test]
+    fn a_node_that_is_unready_or_has_not_joined_is_evidence() {
+        assert_eq!(health("True", "NodeReady", ""), NodeHealth::Ready);
+        assert_eq!(health("Unknown", "NodeReadyUnknown", "Kubelet stopped posting node status"), NodeHealth::NotReady);
+        let not_joined = "Waiting for a Node with spec.providerID azure:///x to exist";
+        assert_eq!(health("Unknown", "InspectionFailed", not_joined), NodeHealth::NotReady);
+    }
+}

@@ -1,0 +1,136 @@
+//! What all workers share.
+
+use std::time::Duration;
+
+use capvmss_api::{
+    AzureCluster, AzureClusterIdentity, AzureMachine, AzureMachinePool, AzureMachinePoolMachine, AzureMachineTemplate,
+    keys,
+};
+use capvmss_services::Azure;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::runtime::events::{Event, EventType, Recorder};
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource};
+
+use crate::capi::{Cluster, Machine, MachinePool};
+use crate::runtime::cache::{Cache, Cached};
+use crate::runtime::secrets::watch_secrets;
+use crate::runtime::wake::Subscriptions;
+
+const MAX_EVENT_NOTE_BYTES: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The only namespace to work in.
+    pub namespace: Option<String>,
+    /// Work only on objects whose watch-filter label has this value.
+    pub watch_filter: Option<String>,
+    /// How often a settled object is compared with Azure.
+    pub sync_period: Duration,
+    /// How many objects of one kind are worked on at once.
+    pub concurrency: usize,
+    /// For an AzureCluster that names no subscription.
+    pub default_subscription: String,
+}
+
+pub struct Context {
+    pub client: Client,
+    pub azure: Azure,
+    pub options: Options,
+    pub subscriptions: Subscriptions,
+    recorder: Recorder,
+    pub clusters: Cache<Cluster>,
+    pub machines: Cache<Machine>,
+    pub machine_pools: Cache<MachinePool>,
+    pub azure_clusters: Cache<AzureCluster>,
+    pub identities: Cache<AzureClusterIdentity>,
+    pub azure_machines: Cache<AzureMachine>,
+    pub machine_templates: Cache<AzureMachineTemplate>,
+    pub pools: Cache<AzureMachinePool>,
+    pub pool_machines: Cache<AzureMachinePoolMachine>,
+    pub namespaces: Cache<Namespace>,
+}
+
+impl Context {
+    pub fn new(client: Client, azure: Azure, options: Options) -> Self {
+        Self {
+            recorder: Recorder::new(client.clone(), "capvmss".into()),
+            client,
+            azure,
+            options,
+            subscriptions: Subscriptions::default(),
+            clusters: Cache::new(None),
+            machines: Cache::new(Some(keys::POOL_NAME_LABEL)),
+            machine_pools: Cache::new(None),
+            azure_clusters: Cache::new(None),
+            identities: Cache::new(None),
+            azure_machines: Cache::new(Some(keys::CLUSTER_NAME_LABEL)),
+            machine_templates: Cache::new(None),
+            pools: Cache::new(Some(keys::CLUSTER_NAME_LABEL)),
+            pool_machines: Cache::new(Some(keys::AZURE_POOL_LABEL)),
+            namespaces: Cache::new(None),
+        }
+    }
+
+    /// Keeps the caches current.
+    pub async fn watch(&self) {
+        let namespaces = match &self.options.namespace {
+            Some(name) => watcher::Config::default().fields(&format!("metadata.name={name}")),
+            None => watcher::Config::default(),
+        };
+        tokio::join!(
+            self.watch_kind(&self.clusters),
+            self.watch_kind(&self.machines),
+            self.watch_kind(&self.machine_pools),
+            self.watch_kind(&self.azure_clusters),
+            self.watch_kind(&self.identities),
+            self.watch_kind(&self.azure_machines),
+            self.watch_kind(&self.machine_templates),
+            self.watch_kind(&self.pools),
+            self.watch_kind(&self.pool_machines),
+            self.namespaces.watch(self, Api::all(self.client.clone()), namespaces),
+            watch_secrets(self),
+        );
+    }
+
+    async fn watch_kind<K: Cached<Scope = NamespaceResourceScope>>(&self, cache: &Cache<K>) {
+        cache.watch(self, self.watched_api(), watcher::Config::default()).await;
+    }
+
+    pub async fn synced(&self) {
+        tokio::join!(
+            self.clusters.synced(),
+            self.machines.synced(),
+            self.machine_pools.synced(),
+            self.azure_clusters.synced(),
+            self.identities.synced(),
+            self.azure_machines.synced(),
+            self.machine_templates.synced(),
+            self.pools.synced(),
+            self.pool_machines.synced(),
+            self.namespaces.synced(),
+        );
+    }
+
+    pub fn watches(&self, namespace: &str) -> bool {
+        self.options.namespace.as_ref().is_none_or(|only| only == namespace)
+    }
+
+    pub fn watched_api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        self.options.namespace.as_ref().map_or_else(|| Api::all(self.client.clone()), |namespace| self.api(namespace))
+    }
+
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// An Event that cannot be written is only logged.
+    pub async fn event(&self, object: &impl Resource<DynamicType = ()>, type_: EventType, reason: &str, note: &str) {
+        let note = Some(note[..note.floor_char_boundary(MAX_EVENT_NOTE_BYTES)].to_owned());
+        let event = Event { type_, reason: reason.to_owned(), note, action: "Reconcile".to_owned(), secondary: None };
+        if let Err(error) = self.recorder.publish(&event, &object.object_ref(&())).await {
+            tracing::warn!(%error, "cannot write an Event");
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The only way to an Azure client, so that `allowedNamespaces` holds on every path.
+
+use std::sync::Arc;
+
+use capvmss_api::conditions::reason;
+use capvmss_api::validation::unsupported;
+use capvmss_api::{AzureClusterIdentity, AzureClusterSpec, IdentityType, keys};
+use capvmss_services::arm::Arm;
+use capvmss_services::credentials::{Login, Method};
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::runtime::{Pass, Stop, patch_metadata};
+
+const SECRET_KEY: &str = "clientSecret";
+
+/// An identity that the pass's namespace may use.
+pub struct Session {
+    pub identity: Arc<AzureClusterIdentity>,
+    pub login: Login,
+    pub arm: Arm,
+}
+
+impl Session {
+    /// Makes no call to Azure.
+    pub async fn open(pass: &Pass<'_>, cluster: &AzureClusterSpec) -> Result<Self, Stop> {
+        let reference = cluster.identity_ref.clone().unwrap_or_default();
+        if reference.name.is_empty() {
+            return Err(unusable("the AzureCluster's spec.identityRef is empty; name an AzureClusterIdentity"));
+        }
+        let namespace = if reference.namespace.is_empty() { pass.namespace } else { &reference.namespace };
+        let name = format!("{namespace}/{}", reference.name);
+        let identity = find(pass, &name).await?.ok_or_else(|| {
+            unusable(format!(
+                "AzureClusterIdentity {name} does not exist; create it, or correct the AzureCluster's spec.identityRef"
+            ))
+        })?;
+        check_namespace(pass, &name, &identity)?;
+        if let Err(problems) = unsupported::in_identity(&identity.spec).into_result() {
+            return Err(Stop::waiting(problems.reason(), format!("AzureClusterIdentity {name}: {problems}")));
+        }
+        let method = match identity.spec.type_ {
+            IdentityType::WorkloadIdentity => Method::WorkloadIdentity,
+            IdentityType::UserAssignedMsi => Method::ManagedIdentity,
+            _ => Method::client_secret(client_secret(pass, &name, &identity).await?),
+        };
+        let login =
+            Login { tenant_id: identity.spec.tenant_id.clone(), client_id: identity.spec.client_id.clone(), method };
+        let arm = pass.context.azure.client(&name, login.clone(), &cluster.azure_environment)?;
+        Ok(Self { identity, login, arm })
+    }
+
+    /// As `<namespace>/<name>`.
+    pub fn identity_name(&self) -> String {
+        format!("{}/{}", self.identity.namespace().unwrap_or_default(), self.identity.name_any())
+    }
+}
+
+/// Adds or removes the finalizer that keeps an identity until the cluster that needs it is gone.
+pub async fn hold(pass: &Pass<'_>, identity: &str, azure_cluster: &str, held: bool) -> Result<(), Stop> {
+    let Some(identity) = find(pass, identity).await? else { return Ok(()) };
+    let finalizer = keys::identity_finalizer(pass.namespace, azure_cluster);
+    let mut finalizers = identity.finalizers().to_vec();
+    if finalizers.contains(&finalizer) == held || (held && identity.metadata.deletion_timestamp.is_some()) {
+        return Ok(());
+    }
+    finalizers.retain(|other| *other != finalizer);
+    finalizers.extend(held.then_some(finalizer));
+    let patch = json!({"metadata": {"finalizers": finalizers}});
+    patch_metadata(pass.context, &pass.context.identities, &identity, patch).await.map(drop)
+}
+
+async fn find(pass: &Pass<'_>, name: &str) -> Result<Option<Arc<AzureClusterIdentity>>, Stop> {
+    let Some((namespace, name)) = name.split_once('/') else { return Ok(None) };
+    if pass.context.watches(namespace) {
+        pass.get_in(&pass.context.identities, namespace, name)
+    } else {
+        Ok(pass.uncached(namespace, name).await?.map(Arc::new))
+    }
+}
+
+fn check_namespace(pass: &Pass<'_>, name: &str, identity: &AzureClusterIdentity) -> Result<(), Stop> {
+    if let Some(allowed) = &identity.spec.allowed_namespaces {
+        let namespace = pass.get_in(&pass.context.namespaces, "", pass.namespace)?;
+        // A selector such as "DoesNotExist" must not match merely because the Namespace is not cached yet.
+        if allowed.allows_name(pass.namespace)
+            || namespace.is_some_and(|namespace| allowed.allows(pass.namespace, namespace.labels()))
+        {
+            return Ok(());
+        }
+    }
+    let message = format!(
+        "AzureClusterIdentity {name} does not allow namespace {}; add it to spec.allowedNamespaces",
+        pass.namespace
+    );
+    Err(retried(reason::NAMESPACE_NOT_ALLOWED, message))
+}
+
+async fn client_secret(pass: &Pass<'_>, name: &str, identity: &AzureClusterIdentity) -> Result<String, Stop> {
+    let reference = identity.spec.client_secret.clone().unwrap_or_default();
+    if reference.name.is_empty() {
+        return Err(unusable(format!(
+            "AzureClusterIdentity {name}: spec.clientSecret is empty; name the Secret with the password"
+        )));
+    }
+    let namespace = Some(reference.namespace)
+        .filter(|namespace| !namespace.is_empty())
+        .or(identity.namespace())
+        .unwrap_or_default();
+    let secret = pass.secret(&namespace, &reference.name).await?;
+    let value = secret.and_then(|secret| String::from_utf8(secret.data.as_ref()?.get(SECRET_KEY)?.0.clone()).ok());
+    // A Secret made from a file or with `echo` often ends in a line break.
+    value.map(|value| value.trim_end_matches(['\r', '\n']).to_owned()).filter(|value| !value.is_empty()).ok_or_else(|| {
+        let secret = format!("{namespace}/{}", reference.name);
+        unusable(format!("AzureClusterIdentity {name}: spec.clientSecret needs Secret {secret} with the key {SECRET_KEY}; create it"))
+    })
+}
+
+fn unusable(message: impl Into<String>) -> Stop {
+    retried(reason::IDENTITY_NOT_USABLE, message.into())
+}
+
+/// With `--namespace`, an identity in another namespace is not watched.
+fn retried(reason: &str, message: String) -> Stop {
+    Stop::Waiting { reason: reason.to_owned(), message, retry_after: Some(std::time::Duration::from_secs(30)) }
+}

@@ -1,0 +1,65 @@
+//! Resolves what a node is made of, and checks it against its size. Machines and pools share this.
+
+use capvmss_api::defaults::{self, SSH_KEY_RECORD_NAME, VmContext, VmKind};
+use capvmss_api::record::Record;
+use capvmss_api::size::VmSize;
+use capvmss_api::{VmIdentity, VmSpec};
+use capvmss_planner::sizes;
+use capvmss_services::resources::NodeProfile;
+use capvmss_services::ssh;
+
+use crate::runtime::{Pass, Stop};
+use crate::scope::Scope;
+
+pub struct NodeRequest<'a> {
+    pub kind: VmKind,
+    pub vm: &'a VmSpec,
+    pub identity: &'a VmIdentity,
+    pub kubernetes_version: &'a str,
+    pub zones: &'a [String],
+    /// The field that names the zones.
+    pub zones_field: &'a str,
+    /// A VM that exists is not judged by what Azure offers today.
+    pub exists: bool,
+}
+
+/// Keeps a generated SSH key until it is recorded, since an object may wait through many passes.
+#[derive(Default)]
+pub struct ProfileResolver {
+    generated_key: Option<String>,
+}
+
+impl ProfileResolver {
+    pub async fn resolve(
+        &mut self,
+        pass: &Pass<'_>,
+        scope: &Scope,
+        request: &NodeRequest<'_>,
+        record: &mut Record,
+    ) -> Result<NodeProfile, Stop> {
+        let catalogue = scope.catalogue(pass).await?;
+        let path = request.kind.path();
+        let size = match catalogue.find(&request.vm.vm_size) {
+            Some(size) if request.exists => size.clone(),
+            None if request.exists => VmSize { name: request.vm.vm_size.clone(), ..VmSize::default() },
+            _ => sizes::find(&catalogue, &request.vm.vm_size, path)?.clone(),
+        };
+        if request.vm.ssh_public_key.is_empty() && record.get(SSH_KEY_RECORD_NAME).is_none() {
+            let key =
+                self.generated_key.take().map_or_else(|| tokio::task::block_in_place(ssh::generate_public_key), Ok)?;
+            record.set(SSH_KEY_RECORD_NAME, self.generated_key.insert(key).as_str());
+        }
+        let context = VmContext {
+            kind: request.kind,
+            cluster: &scope.resolved,
+            kubernetes_version: request.kubernetes_version,
+            size: &size,
+        };
+        let vm = defaults::vm(request.vm, &context, record)?;
+        if !request.exists {
+            let wanted = sizes::Request { vm: &vm, path, zones: request.zones, zones_field: request.zones_field };
+            sizes::check(&size, &catalogue.location, &wanted).into_result()?;
+        }
+        Ok(NodeProfile { vm, identity: request.identity.clone(), vnet: scope.vnet(), arm64: size.arm64 })
+    }
+}

@@ -1,0 +1,137 @@
+//! What a pool should be: its spec and its MachinePool's, resolved and checked.
+
+use capvmss_api::conditions::reason;
+use capvmss_api::defaults::{VmKind, image_record_name};
+use capvmss_api::record::{Ledger, Record};
+use capvmss_api::validation::{self, unsupported};
+use capvmss_api::{PoolVmTemplate, Problems, json};
+use capvmss_planner::pool::Spec;
+use capvmss_planner::revision::Ingredients;
+use capvmss_services::resources::scale_set::{Model, Observed};
+use kube::ResourceExt;
+
+use super::PoolPass;
+use crate::capi::MachinePool;
+use crate::node_profile::{NodeRequest, ProfileResolver};
+use crate::runtime::Stop;
+use crate::scope::no_bootstrap_data;
+
+/// Azure's limit for one scale set.
+const MAX_INSTANCES: u32 = 1000;
+
+pub struct Desired {
+    /// The error says why no instance can be made.
+    pub model: Result<Model, Stop>,
+    /// To be stored before the model is first used.
+    pub record: Record,
+    pub ledger: Ledger,
+}
+
+impl Desired {
+    /// As for a pool that is being deleted.
+    pub fn new(record: Record, ledger: Ledger) -> Self {
+        Self { model: Err(Stop::waiting(reason::DELETING, "the pool is being deleted")), record, ledger }
+    }
+
+    pub async fn resolve(
+        &mut self,
+        this: &PoolPass<'_>,
+        machine_pool: &MachinePool,
+        profiles: &mut ProfileResolver,
+        live: Option<&Observed>,
+    ) -> Result<Model, Stop> {
+        let (spec, machine) = (&this.pool.spec, &machine_pool.spec.template.spec);
+        let mut zones = machine_pool.spec.failure_domains.clone();
+        zones.sort();
+        zones.dedup();
+        let mut problems = unsupported::in_pool(spec);
+        problems.extend(replica_problems(machine_pool));
+        problems.extend(this.scope.unsupported());
+        problems.extend(validation::pool(this.set.name, spec, &zones, &this.scope.resolved));
+        problems.into_result()?;
+
+        // A set of the Go provider's may run an older default image, which must not count as an edit.
+        let unadopted = live.filter(|live| live.revision().is_none() && spec.template.vm.image.is_none());
+        if let Some(image) = unadopted.and_then(Observed::image) {
+            self.record.set(&image_record_name(&machine.version), json::compact(&image).to_string());
+        }
+        let request = NodeRequest {
+            kind: VmKind::PoolInstance,
+            vm: &spec.template.vm,
+            identity: &spec.identity,
+            kubernetes_version: &machine.version,
+            zones: &zones,
+            zones_field: "MachinePool spec.failureDomains",
+            exists: false,
+        };
+        let profile = profiles.resolve(this.pass, this.scope, &request, &mut self.record).await?;
+        let ingredients = Ingredients {
+            template: &PoolVmTemplate { vm: profile.vm.clone(), ..spec.template.clone() },
+            identity: &spec.identity,
+            kubernetes_version: &machine.version,
+            bootstrap_secret: &machine.bootstrap.data_secret_name,
+        };
+        let extensions = profile.extensions();
+        let model = Model {
+            revision: ingredients.revision(),
+            dropped_extensions: self.ledger.track(
+                &mut self.record,
+                "extensions",
+                extensions.iter().map(|extension| &extension.name),
+            ),
+            profile,
+            zones,
+            zone_balance: spec.zone_balance,
+            fault_domains: spec.platform_fault_domain_count,
+            terminate_notice_minutes: spec.template.terminate_notification_timeout,
+        };
+        live.map(|live| model.conflicts(&live.set)).unwrap_or_default().into_result()?;
+        Ok(model)
+    }
+
+    /// A model that has passed the checks still needs a network to join and data to boot from.
+    pub fn usable(this: &PoolPass<'_>, machine_pool: &MachinePool, model: Model) -> Result<Model, Stop> {
+        this.scope.require_infrastructure()?;
+        if machine_pool.spec.template.spec.bootstrap.data_secret_name.is_empty() {
+            Err(no_bootstrap_data())
+        } else {
+            Ok(model)
+        }
+    }
+
+    pub fn spec(&self, this: &PoolPass<'_>) -> Spec {
+        let machine_pool = this.machine_pool.as_ref();
+        // Cluster API deletes a MachinePool's bootstrap data before its pool, so nothing may be made then.
+        let machine_pool =
+            machine_pool.filter(|pool| pool.metadata.deletion_timestamp.is_none() && replica_problems(pool).is_empty());
+        let replicas = machine_pool.and_then(|pool| pool.spec.replicas);
+        let update = &this.pool.spec.strategy.rolling_update;
+        let (max_surge, max_unavailable) = update.limits(replicas.unwrap_or(0));
+        Spec {
+            replicas,
+            max_surge,
+            max_unavailable,
+            delete_policy: update.delete_policy,
+            revision: self.model.as_ref().ok().map(|model| model.revision.clone()),
+            deleting: this.is_deleting(),
+        }
+    }
+}
+
+impl PoolPass<'_> {
+    pub fn is_deleting(&self) -> bool {
+        self.pool.metadata.deletion_timestamp.is_some()
+    }
+}
+
+/// Why the MachinePool's replica count must not be acted on.
+fn replica_problems(machine_pool: &MachinePool) -> Problems {
+    let mut problems = unsupported::in_machine_pool(machine_pool.annotations());
+    if machine_pool.spec.replicas.is_some_and(|replicas| replicas > MAX_INSTANCES) {
+        problems.invalid(
+            "MachinePool spec.replicas",
+            format!("a scale set holds at most {MAX_INSTANCES} instances; use several pools"),
+        );
+    }
+    problems
+}

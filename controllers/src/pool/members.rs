@@ -1,0 +1,104 @@
+//! A pool's AzureMachinePoolMachines, and their Machines.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use capvmss_api::{AzureMachinePoolMachine, keys};
+use capvmss_planner::pool::{self as planner, MachinePhase, Stamp};
+use capvmss_services::reconciler::Service;
+use kube::ResourceExt;
+
+use super::PoolPass;
+use crate::capi::{self, Machine};
+use crate::runtime::Stop;
+
+pub struct Member {
+    pub pool_machine: Arc<AzureMachinePoolMachine>,
+    pub machine: Option<Arc<Machine>>,
+}
+
+/// By instance ID.
+pub struct Members(BTreeMap<String, Member>);
+
+impl Members {
+    pub async fn read(this: &PoolPass<'_>, uncached: bool) -> Result<Self, Stop> {
+        let (pass, context) = (this.pass, this.pass.context);
+        let pool_machines = pass.labelled(&context.pool_machines, &keys::label_value(this.set.name), uncached).await?;
+        if pool_machines.iter().any(|pool_machine| pool_machine.annotations().contains_key(keys::DELETE_FOR_MOVE)) {
+            return Err(Stop::Paused);
+        }
+        // Taken from the pool machines, since the MachinePool may be gone.
+        let pool_names: BTreeSet<&String> =
+            pool_machines.iter().filter_map(|object| object.labels().get(keys::POOL_NAME_LABEL)).collect();
+        let mut machines = HashMap::new();
+        for pool_name in pool_names {
+            let all = pass.labelled(&context.machines, pool_name, uncached).await?;
+            machines.extend(all.into_iter().map(|machine| (machine.spec.infrastructure_ref.name.clone(), machine)));
+        }
+        let member = |pool_machine: &Arc<AzureMachinePoolMachine>| {
+            let id = this.instance_id(&pool_machine.spec.provider_id)?;
+            let machine = machines.remove(&pool_machine.name_any());
+            // Any other was not made by a provider, and gives no right to delete an instance.
+            (pool_machine.name_any() == this.pool_machine_name(&id))
+                .then(|| (id, Member { pool_machine: pool_machine.clone(), machine }))
+        };
+        Ok(Self(pool_machines.iter().filter_map(member).collect()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Member> {
+        self.0.get(id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &Member)> {
+        self.0.iter()
+    }
+
+    pub fn for_planner(&self) -> Vec<planner::PoolMachine> {
+        self.iter().map(|(id, member)| member.for_planner(id)).collect()
+    }
+}
+
+impl Member {
+    pub fn stamp(&self) -> Option<Stamp> {
+        let annotations = self.pool_machine.annotations();
+        Some(Stamp { vm_id: annotations.get(keys::VM_ID)?.clone(), revision: annotations.get(keys::REVISION)?.clone() })
+    }
+
+    fn for_planner(&self, id: &str) -> planner::PoolMachine {
+        // The deletion of a paused pool machine goes no further than the drain.
+        let is_paused = capi::is_paused(self.pool_machine.as_ref());
+        let machine = self.machine.as_ref().map(|machine| planner::Machine {
+            node: machine.node_health(),
+            has_node: machine.status.node_ref.is_some(),
+            phase: match machine.phase() {
+                MachinePhase::Drained if is_paused => MachinePhase::Draining,
+                phase => phase,
+            },
+            marked: [machine.annotations(), self.pool_machine.annotations()]
+                .iter()
+                .any(|all| all.contains_key(keys::DELETE_MACHINE)),
+        });
+        let deleting = self.pool_machine.metadata.deletion_timestamp.is_some() && !is_paused;
+        planner::PoolMachine { instance_id: id.to_owned(), stamp: self.stamp(), deleting, machine }
+    }
+}
+
+impl PoolPass<'_> {
+    pub fn pool_machine_name(&self, instance_id: &str) -> String {
+        format!("{}-{instance_id}", self.set.name)
+    }
+
+    pub fn provider_id(&self, instance_id: &str) -> String {
+        self.set.instance_id(instance_id).provider_id()
+    }
+
+    /// `None` unless the provider ID is that of an instance of this set.
+    pub fn instance_id(&self, provider_id: &str) -> Option<String> {
+        let (set, id) = provider_id.strip_prefix("azure://")?.rsplit_once("/virtualMachines/")?;
+        (self.set.id().matches(set) && id.parse::<u64>().is_ok()).then(|| id.to_owned())
+    }
+}

@@ -1,0 +1,220 @@
+//! The objects of one kind, kept current by a watch and indexed by one label.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use capvmss_api::conditions::reason;
+use capvmss_api::keys;
+use futures::StreamExt;
+use kube::api::ObjectMeta;
+use kube::core::DeserializeGuard;
+use kube::runtime::events::EventType;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Resource};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, watch};
+
+use super::Stop;
+use super::wake::{Subscriptions, Topic};
+use crate::context::Context;
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+pub trait Cached:
+    Resource<DynamicType = ()> + Clone + Debug + PartialEq + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K: Resource<DynamicType = ()> + Clone + Debug + PartialEq + DeserializeOwned + Send + Sync + 'static> Cached
+    for K
+{
+}
+
+/// A namespace, and a name or a label's value.
+pub type Key = (String, String);
+
+pub struct Cache<K> {
+    index_label: Option<&'static str>,
+    state: Mutex<State<K>>,
+    synced: watch::Sender<bool>,
+    arrived: Notify,
+}
+
+struct State<K> {
+    /// An object that does not parse stays here too, so that nobody takes it for absent.
+    objects: HashMap<Key, Entry<K>>,
+    index: HashMap<Key, BTreeSet<String>>,
+    /// Objects that have no worker yet, if the kind has workers.
+    arrivals: Option<Vec<Key>>,
+}
+
+struct Entry<K> {
+    object: Result<Arc<K>, String>,
+    uid: Option<String>,
+    version: Option<u64>,
+    indexed_as: Option<String>,
+}
+
+impl<K: Cached> Cache<K> {
+    pub fn new(index_label: Option<&'static str>) -> Self {
+        let state = State { objects: HashMap::new(), index: HashMap::new(), arrivals: None };
+        Self { index_label, state: Mutex::new(state), synced: watch::Sender::new(false), arrived: Notify::new() }
+    }
+
+    pub fn get(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, Stop> {
+        let state = self.state.lock();
+        let entry = state.objects.get(&(namespace.to_owned(), name.to_owned()));
+        entry.map(|entry| entry.object.clone().map_err(|error| unreadable::<K>(name, &error))).transpose()
+    }
+
+    /// The objects whose indexed label has this value.
+    pub fn labelled(&self, namespace: &str, value: &str) -> Result<Vec<Arc<K>>, Stop> {
+        let names = self.state.lock().index.get(&(namespace.to_owned(), value.to_owned())).cloned().unwrap_or_default();
+        names.iter().filter_map(|name| self.get(namespace, name).transpose()).collect()
+    }
+
+    pub fn index_label(&self) -> Option<&'static str> {
+        self.index_label
+    }
+
+    pub async fn synced(&self) {
+        // The sender lives in `self`, so this cannot fail.
+        _ = self.synced.subscribe().wait_for(|synced| *synced).await;
+    }
+
+    /// All keys at the first call, and then those of objects that have appeared since the last.
+    pub async fn arrivals(&self) -> Vec<Key> {
+        loop {
+            let keys = {
+                let mut state = self.state.lock();
+                state.arrivals.replace(Vec::new()).unwrap_or_else(|| state.objects.keys().cloned().collect())
+            };
+            if !keys.is_empty() {
+                return keys;
+            }
+            self.arrived.notified().await;
+        }
+    }
+
+    /// Stores the reply to one of our requests, so that the next pass does not read what came before it.
+    /// It never adds an object, since the watch may have reported its deletion already.
+    pub fn update(&self, subscriptions: &Subscriptions, mut object: K) -> Arc<K> {
+        trim(object.meta_mut());
+        let object = Arc::new(object);
+        let (key, entry) = self.entry(object.meta(), Ok(object.clone()));
+        let mut state = self.state.lock();
+        if state.objects.get(&key).is_some_and(|old| old.uid == entry.uid) {
+            state.put(subscriptions, key, entry);
+        }
+        object
+    }
+
+    pub async fn watch(&self, context: &Context, api: Api<DeserializeGuard<K>>, config: watcher::Config) {
+        let mut events = watcher(api, config).default_backoff().boxed();
+        let mut relisted = HashSet::new();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(watcher::Event::Init) => relisted.clear(),
+                Ok(watcher::Event::InitApply(object)) => _ = relisted.insert(self.apply(context, object).await),
+                Ok(watcher::Event::InitDone) => {
+                    let mut state = self.state.lock();
+                    let gone: Vec<Key> = state.objects.keys().filter(|key| !relisted.contains(*key)).cloned().collect();
+                    gone.iter().for_each(|key| state.remove(&context.subscriptions, key));
+                    relisted = HashSet::new();
+                    self.synced.send_replace(true);
+                }
+                Ok(watcher::Event::Apply(object)) => _ = self.apply(context, object).await,
+                Ok(watcher::Event::Delete(object)) => {
+                    self.state.lock().remove(&context.subscriptions, &key_of(object.meta()))
+                }
+                Err(error) => tracing::warn!(kind = %K::kind(&()), %error, "the watch failed and will be retried"),
+            }
+        }
+    }
+
+    async fn apply(&self, context: &Context, mut guarded: DeserializeGuard<K>) -> Key {
+        trim(guarded.meta_mut());
+        if let Err(invalid) = &guarded.0 {
+            tracing::warn!(kind = %K::kind(&()), name = invalid.metadata.name, "an object cannot be read");
+            if K::group(&()) == keys::GROUP {
+                let note = format!(
+                    "The provider cannot read this object, and leaves it alone until it is corrected: {}",
+                    invalid.error
+                );
+                context.event(&guarded, EventType::Warning, reason::INVALID_SPEC, &note).await;
+            }
+        }
+        let metadata = guarded.meta().clone();
+        let (key, entry) = self.entry(&metadata, guarded.0.map(Arc::new).map_err(|invalid| invalid.error));
+        self.state.lock().put(&context.subscriptions, key.clone(), entry);
+        self.arrived.notify_one();
+        key
+    }
+
+    fn entry(&self, metadata: &ObjectMeta, object: Result<Arc<K>, String>) -> (Key, Entry<K>) {
+        let indexed_as = self.index_label.and_then(|label| metadata.labels.as_ref()?.get(label).cloned());
+        let version = metadata.resource_version.as_ref().and_then(|version| version.parse().ok());
+        (key_of(metadata), Entry { object, uid: metadata.uid.clone(), version, indexed_as })
+    }
+}
+
+impl<K: Cached> State<K> {
+    fn put(&mut self, subscriptions: &Subscriptions, key: Key, entry: Entry<K>) {
+        match self.objects.get_mut(&key) {
+            Some(old)
+                if old.uid == entry.uid && old.version.zip(entry.version).is_some_and(|(old, new)| new <= old) =>
+            {
+                return;
+            }
+            // Only fields that we do not read have changed.
+            Some(old) if matches!((&old.object, &entry.object), (Ok(old), Ok(new)) if same_content(old.as_ref(), new)) =>
+            {
+                *old = entry;
+                return;
+            }
+            Some(_) => self.remove(subscriptions, &key),
+            None => self.arrivals.iter_mut().for_each(|arrivals| arrivals.push(key.clone())),
+        }
+        if let Some(value) = &entry.indexed_as {
+            self.index.entry((key.0.clone(), value.clone())).or_default().insert(key.1.clone());
+            subscriptions.publish(&Topic::labelled::<K>(&key.0, value));
+        }
+        subscriptions.publish(&Topic::object::<K>(&key.0, &key.1));
+        self.objects.insert(key, entry);
+    }
+
+    fn remove(&mut self, subscriptions: &Subscriptions, key: &Key) {
+        let Some(entry) = self.objects.remove(key) else { return };
+        subscriptions.publish(&Topic::object::<K>(&key.0, &key.1));
+        let Some(value) = entry.indexed_as else { return };
+        subscriptions.publish(&Topic::labelled::<K>(&key.0, &value));
+        let indexed = (key.0.clone(), value);
+        if self.index.get_mut(&indexed).is_some_and(|names| names.remove(&key.1) && names.is_empty()) {
+            self.index.remove(&indexed);
+        }
+    }
+}
+
+/// Whether two versions of an object differ in nothing that we read.
+pub fn same_content<K: Cached>(a: &K, b: &K) -> bool {
+    let mut b = b.clone();
+    b.meta_mut().resource_version.clone_from(&a.meta().resource_version);
+    *a == b
+}
+
+pub fn trim(metadata: &mut ObjectMeta) {
+    metadata.managed_fields = None;
+    if let Some(annotations) = &mut metadata.annotations {
+        annotations.remove(LAST_APPLIED);
+    }
+}
+
+fn key_of(metadata: &ObjectMeta) -> Key {
+    (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
+}
+
+fn unreadable<K: Cached>(name: &str, error: &str) -> Stop {
+    Stop::waiting(reason::INVALID_SPEC, format!("{} {name} cannot be read; correct it: {error}", K::kind(&())))
+}

@@ -1,0 +1,105 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ListParams;
+use kube::{Resource, ResourceExt};
+
+use super::Stop;
+use super::cache::{Cache, Cached, same_content};
+use super::secrets::ReadSecrets;
+use super::wake::{Inbox, Topic};
+use crate::context::Context;
+
+/// One run of a controller over one object. Whatever is read through it wakes the worker when it changes.
+pub struct Pass<'a> {
+    pub context: &'a Context,
+    /// The object's namespace.
+    pub namespace: &'a str,
+    pub now: Timestamp,
+    pub(super) inbox: &'a Arc<Inbox>,
+    pub(super) secrets: &'a ReadSecrets,
+}
+
+impl Pass<'_> {
+    pub fn get<K: Cached>(&self, cache: &Cache<K>, name: &str) -> Result<Option<Arc<K>>, Stop> {
+        self.get_in(cache, self.namespace, name)
+    }
+
+    pub fn get_in<K: Cached>(&self, cache: &Cache<K>, namespace: &str, name: &str) -> Result<Option<Arc<K>>, Stop> {
+        self.subscribe(Topic::object::<K>(namespace, name));
+        cache.get(namespace, name)
+    }
+
+    /// The objects whose indexed label has this value.
+    pub async fn labelled<K>(&self, cache: &Cache<K>, value: &str, uncached: bool) -> Result<Vec<Arc<K>>, Stop>
+    where
+        K: Cached<Scope = NamespaceResourceScope>,
+    {
+        self.subscribe(Topic::labelled::<K>(self.namespace, value));
+        let Some(label) = cache.index_label().filter(|_| uncached) else {
+            return cache.labelled(self.namespace, value);
+        };
+        let list = self
+            .context
+            .api::<K>(self.namespace)
+            .list(&ListParams::default().labels(&format!("{label}={value}")))
+            .await?;
+        Ok(list.into_iter().map(|object| cache.update(&self.context.subscriptions, object)).collect())
+    }
+
+    /// Ends the pass unless the API server still has `object` as the pass has seen it.
+    pub async fn confirm<K: Cached<Scope = NamespaceResourceScope>>(
+        &self,
+        cache: &Cache<K>,
+        object: &K,
+    ) -> Result<(), Stop> {
+        let live = self.context.api::<K>(self.namespace).get_opt(&object.name_any()).await?.ok_or(Stop::Stale)?;
+        if same_content(object, &cache.update(&self.context.subscriptions, live)) { Ok(()) } else { Err(Stop::Stale) }
+    }
+
+    pub async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Arc<Secret>>, Stop> {
+        let topic = Topic::object::<Secret>(namespace, name);
+        if let Some(secret) = self.secrets.get(&topic) {
+            return Ok(secret);
+        }
+        let secret = self.uncached_secret(namespace, name).await?.map(Arc::new);
+        if self.context.watches(namespace) {
+            self.secrets.keep(topic, secret.clone());
+        }
+        Ok(secret)
+    }
+
+    pub async fn uncached_secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, Stop> {
+        self.subscribe(Topic::object::<Secret>(namespace, name));
+        self.uncached(namespace, name).await
+    }
+
+    /// Names come from users' specs, and one that is no object's name must not change the URL.
+    pub async fn uncached<K>(&self, namespace: &str, name: &str) -> Result<Option<K>, Stop>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+            + Clone
+            + std::fmt::Debug
+            + serde::de::DeserializeOwned,
+    {
+        let is_name = |text: &str| {
+            text.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+        };
+        if !is_name(namespace) || !is_name(name) {
+            return Ok(None);
+        }
+        Ok(self.context.api::<K>(namespace).get_opt(name).await?)
+    }
+
+    /// Keeps the reply to our own write of a Secret.
+    pub fn wrote_secret(&self, secret: Secret) {
+        self.secrets.keep(Topic::object::<Secret>(self.namespace, &secret.name_any()), Some(Arc::new(secret)));
+    }
+
+    fn subscribe(&self, topic: Topic) {
+        self.context.subscriptions.subscribe(self.inbox, topic);
+    }
+}

@@ -1,0 +1,89 @@
+use std::time::Duration;
+
+use capvmss_api::Problems;
+use capvmss_api::conditions::reason;
+use capvmss_services::arm::{Class, Error};
+use capvmss_services::graph::Waiting;
+
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+
+/// Why a pass ended without the object being settled.
+#[derive(Clone, Debug)]
+pub enum Stop {
+    Paused,
+    /// Nothing is wrong. Without a time, the pass is repeated when something that it read changes.
+    Waiting {
+        reason: String,
+        message: String,
+        retry_after: Option<Duration>,
+    },
+    Refused(Problems),
+    Azure(Error),
+    /// A failure whose retry the controller has timed itself.
+    AzureUntil {
+        error: Error,
+        retry_after: Duration,
+    },
+    Kubernetes(String),
+    /// The pass worked from an outdated read of Kubernetes.
+    Stale,
+    /// The pass is to be repeated at once, from a fresh read of Azure.
+    Again,
+}
+
+impl Stop {
+    pub fn waiting(reason: &str, message: impl Into<String>) -> Self {
+        Self::Waiting { reason: reason.to_owned(), message: message.into(), retry_after: None }
+    }
+
+    /// Ends the pass if Azure is still at work. `doing` is as in "Azure is deleting".
+    pub fn unless_done(waiting: Option<Waiting>, reason: &str, doing: &str) -> Result<(), Self> {
+        let Some(Waiting { on, retry_after }) = waiting else { return Ok(()) };
+        let message = format!("Azure is {doing} {}", on.join(", "));
+        Err(Self::Waiting { reason: reason.to_owned(), message, retry_after: Some(retry_after) })
+    }
+
+    /// The reason and message of the Ready condition, unless that is to stay as it is.
+    pub fn describe(&self) -> Option<(&str, String)> {
+        match self {
+            Self::Paused | Self::Stale | Self::Again => None,
+            Self::Waiting { reason, message, .. } => Some((reason, message.clone())),
+            Self::Refused(problems) => Some((problems.reason(), problems.to_string())),
+            Self::Azure(error) | Self::AzureUntil { error, .. } => Some((&error.code, error.to_string())),
+            Self::Kubernetes(message) => Some((reason::KUBERNETES_ERROR, message.clone())),
+        }
+    }
+}
+
+/// How long to wait after `failures` failures in a row, the last of them `error`.
+pub fn backoff(error: Option<&Error>, failures: u32) -> Duration {
+    let first = match error.map(|error| error.class) {
+        None | Some(Class::Conflict | Class::NotFound | Class::Transient) => Duration::from_secs(1),
+        Some(Class::Throttled | Class::Authentication) => Duration::from_secs(5),
+        Some(Class::Quota | Class::Capacity | Class::Forbidden | Class::Invalid) => Duration::from_secs(15),
+    };
+    let doubled = first.saturating_mul(1 << failures.saturating_sub(1).min(16)).min(MAX_BACKOFF);
+    doubled.max(error.and_then(|error| error.retry_after).unwrap_or_default()).mul_f64(rand::random_range(1.0..1.2))
+}
+
+impl From<Problems> for Stop {
+    fn from(problems: Problems) -> Self {
+        Self::Refused(problems)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Azure(error)
+    }
+}
+
+impl From<kube::Error> for Stop {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if [404, 409].contains(&status.code) => Self::Stale,
+            kube::Error::Api(status) => Self::Kubernetes(status.message),
+            other => Self::Kubernetes(other.to_string()),
+        }
+    }
+}

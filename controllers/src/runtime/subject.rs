@@ -1,0 +1,213 @@
+//! Writes to the object that a pass is about. Nothing is written unless it differs.
+
+use std::sync::Arc;
+
+use capvmss_api::conditions::{self, Condition, reason};
+use capvmss_api::json::compact;
+use capvmss_api::record::Record;
+use capvmss_api::*;
+use k8s_openapi::NamespaceResourceScope;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::events::EventType;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::cache::{Cache, Cached};
+use super::{Pass, Stop};
+use crate::context::Context;
+
+/// A kind whose status the provider writes.
+pub trait Reported: Cached<Scope = NamespaceResourceScope> {
+    type Status: Clone + Default + PartialEq + Serialize + Send + Sync;
+
+    fn cache(context: &Context) -> &Cache<Self>;
+    fn stored_status(&self) -> Self::Status;
+    fn conditions(status: &mut Self::Status) -> &mut Vec<Condition>;
+}
+
+macro_rules! reported {
+    ($kind:ty, $status:ty, $cache:ident) => {
+        impl Reported for $kind {
+            type Status = $status;
+
+            fn cache(context: &Context) -> &Cache<Self> {
+                &context.$cache
+            }
+
+            fn stored_status(&self) -> $status {
+                self.status.clone().unwrap_or_default()
+            }
+
+            fn conditions(status: &mut $status) -> &mut Vec<Condition> {
+                &mut status.conditions
+            }
+        }
+    };
+}
+
+reported!(AzureCluster, AzureClusterStatus, azure_clusters);
+reported!(AzureMachine, AzureMachineStatus, azure_machines);
+reported!(AzureMachineTemplate, AzureMachineTemplateStatus, machine_templates);
+reported!(AzureMachinePool, AzureMachinePoolStatus, pools);
+reported!(AzureMachinePoolMachine, AzureMachinePoolMachineStatus, pool_machines);
+
+pub struct Subject<'a, K: Reported> {
+    pass: &'a Pass<'a>,
+    /// As last read or written.
+    pub object: Arc<K>,
+    /// Written when the pass ends, however it ends.
+    pub status: K::Status,
+    /// Whether the spec passed every check, if the pass got that far.
+    verdict: Option<Result<(), Problems>>,
+    /// False once a write has shown that someone else changed the object during the pass.
+    pub(super) saw_every_change: bool,
+    pub(super) released: bool,
+}
+
+impl<'a, K: Reported> Subject<'a, K> {
+    pub(super) fn new(pass: &'a Pass<'a>, object: Arc<K>) -> Self {
+        Self { pass, status: object.stored_status(), object, verdict: None, saw_every_change: true, released: false }
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.object.meta().deletion_timestamp.is_some()
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.object.finalizers().iter().any(|present| present == finalizer)
+    }
+
+    pub fn record(&self) -> Result<Record, Problems> {
+        Record::of(self.object.meta())
+    }
+
+    /// Notes the outcome of the checks for the SpecAccepted condition.
+    pub fn judge(&mut self, verdict: Result<(), Problems>) {
+        self.verdict = Some(verdict);
+    }
+
+    /// Stores the record and the finalizer. This comes before any write to Azure that depends on them.
+    pub async fn claim(&mut self, finalizer: &str, record: &Record) -> Result<(), Stop> {
+        let mut metadata = Map::new();
+        if !self.has_finalizer(finalizer) {
+            metadata.insert("finalizers".into(), json!([self.object.finalizers(), &[finalizer.to_owned()]].concat()));
+        }
+        if self.record().as_ref() != Ok(record) {
+            metadata.insert("annotations".into(), json!({keys::RECORD: record.to_annotation()}));
+        }
+        if metadata.is_empty() { Ok(()) } else { self.patch(json!({"metadata": metadata})).await }
+    }
+
+    pub async fn release(&mut self, finalizer: &str) -> Result<(), Stop> {
+        if self.has_finalizer(finalizer) {
+            let others: Vec<&String> = self.object.finalizers().iter().filter(|other| *other != finalizer).collect();
+            self.patch(json!({"metadata": {"finalizers": others}})).await?;
+        }
+        self.released = true;
+        Ok(())
+    }
+
+    /// A merge patch that fails if the object has changed.
+    pub async fn patch(&mut self, patch: Value) -> Result<(), Stop> {
+        self.object = patch_metadata(self.pass.context, K::cache(self.pass.context), &self.object, patch).await?;
+        Ok(())
+    }
+
+    pub async fn event(&self, type_: EventType, reason: &str, note: &str) {
+        self.pass.context.event(self.object.as_ref(), type_, reason, note).await;
+    }
+
+    pub async fn write_status(&mut self) -> Result<(), Stop> {
+        let written = patch_status(self.pass.context, &self.object, &self.status).await?;
+        let mut metadata = written.meta().clone();
+        metadata.resource_version = self.object.resource_version();
+        self.saw_every_change &= metadata == *self.object.meta();
+        self.object = written;
+        Ok(())
+    }
+
+    /// Turns the outcome of the pass into conditions, and writes the status.
+    pub(super) async fn report(&mut self, stop: Option<&Stop>) -> Result<(), Stop> {
+        let (generation, now) = (self.object.meta().generation, self.pass.now);
+        if let Some(Stop::Refused(problems)) = stop {
+            self.judge(Err(problems.clone()));
+        }
+        let all = K::conditions(&mut self.status);
+        // Any others are the Go provider's, and would never be updated.
+        all.retain(|condition| {
+            [conditions::READY, conditions::SPEC_ACCEPTED, conditions::PAUSED].contains(&condition.type_.as_str())
+        });
+        conditions::fill_reasons(all);
+        let previous_reason = conditions::find(all, conditions::READY).map(|ready| ready.reason.clone());
+
+        let paused = match stop {
+            Some(Stop::Paused) => Some(Condition::new(conditions::PAUSED, true, reason::PAUSED, "")),
+            Some(Stop::Stale | Stop::Again) => None,
+            _ => Some(Condition::new(conditions::PAUSED, false, reason::NOT_PAUSED, "")),
+        };
+        let accepted = self.verdict.as_ref().map(|verdict| match verdict {
+            Ok(()) => Condition::new(conditions::SPEC_ACCEPTED, true, reason::ACCEPTED, ""),
+            Err(problems) => Condition::new(conditions::SPEC_ACCEPTED, false, problems.reason(), &problems.to_string()),
+        });
+        let ready = match stop {
+            None => Some(Condition::new(conditions::READY, true, reason::READY, "")),
+            Some(stop) => {
+                stop.describe().map(|(reason, message)| Condition::new(conditions::READY, false, reason, &message))
+            }
+        };
+        for condition in [ready.clone(), accepted, paused].into_iter().flatten() {
+            conditions::set(all, condition, generation, now);
+        }
+        self.write_status().await?;
+
+        if let Some(ready) = ready.filter(|ready| Some(&ready.reason) != previous_reason.as_ref()) {
+            tracing::info!(reason = ready.reason, "{}", ready.message);
+            if matches!(stop, Some(Stop::Azure(_) | Stop::AzureUntil { .. })) || matches!(self.verdict, Some(Err(_))) {
+                self.event(EventType::Warning, &ready.reason, &ready.message).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Applies a merge patch, unless the object has changed since it was read.
+pub async fn patch_metadata<K>(
+    context: &Context,
+    cache: &Cache<K>,
+    object: &K,
+    mut patch: Value,
+) -> Result<Arc<K>, Stop>
+where
+    K: Cached<Scope = NamespaceResourceScope>,
+{
+    patch["metadata"]["resourceVersion"] = json!(object.resource_version());
+    let api = context.api::<K>(&object.namespace().unwrap_or_default());
+    let written = api.patch(&object.name_any(), &params(), &Patch::Merge(patch)).await?;
+    Ok(cache.update(&context.subscriptions, written))
+}
+
+/// Not conditional on the version, so that a resume token is saved even if the spec was edited meanwhile.
+pub async fn patch_status<K: Reported>(context: &Context, object: &Arc<K>, status: &K::Status) -> Result<Arc<K>, Stop> {
+    let (old, new) = (compact(&object.stored_status()), compact(status));
+    if old == new {
+        return Ok(object.clone());
+    }
+    let patch = json!({"metadata": {"uid": object.uid()}, "status": difference(&old, &new)});
+    let api = context.api::<K>(&object.namespace().unwrap_or_default());
+    let written = api.patch_status(&object.name_any(), &params(), &Patch::Merge(patch)).await?;
+    Ok(K::cache(context).update(&context.subscriptions, written))
+}
+
+fn params() -> PatchParams {
+    PatchParams { field_manager: Some("capvmss".to_owned()), ..PatchParams::default() }
+}
+
+/// The merge patch that turns `old` into `new`.
+fn difference(old: &Value, new: &Value) -> Value {
+    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
+    let removed = old.keys().filter(|name| !new.contains_key(*name)).map(|name| (name.clone(), Value::Null));
+    let changed = new.iter().filter(|(name, value)| old.get(*name) != Some(value));
+    let changed = changed.map(|(name, value)| (name.clone(), difference(old.get(name).unwrap_or(&Value::Null), value)));
+    Value::Object(removed.chain(changed).collect())
+}

@@ -1,0 +1,187 @@
+//! Starts, paces and ends the workers of one kind.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use capvmss_api::keys;
+use capvmss_services::arm::Class;
+use jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tracing::Instrument;
+
+use super::cache::Key;
+use super::secrets::ReadSecrets;
+use super::wake::{Inbox, Topic};
+use super::{Pass, Reported, Stop, Subject, backoff};
+use crate::context::Context;
+
+/// Lets a burst of changes, such as one for each Machine of a pool, end in one pass.
+const MIN_PAUSE: Duration = Duration::from_millis(20);
+const STALE_RETRY: Duration = Duration::from_millis(200);
+const RESTART_PAUSE: Duration = Duration::from_secs(30);
+
+/// The logic of one kind. A value of the type is one object's memory between passes.
+pub trait Controller: Default + Send + 'static {
+    type Kind: Reported;
+
+    /// Whether to leave the object wholly alone, status included.
+    fn ignores(_object: &Self::Kind) -> bool {
+        false
+    }
+
+    /// `Ok` means settled, and says when to compare with Azure again.
+    fn reconcile(
+        &mut self,
+        pass: &Pass<'_>,
+        subject: &mut Subject<'_, Self::Kind>,
+    ) -> impl Future<Output = Result<Duration, Stop>> + Send;
+}
+
+pub async fn run_workers<C: Controller>(context: &Arc<Context>) {
+    let cache = C::Kind::cache(context);
+    let permits = Arc::new(Semaphore::new(context.options.concurrency));
+    let mut workers = JoinSet::new();
+    let mut keys_by_task = HashMap::new();
+    let mut running: HashSet<Key> = HashSet::new();
+    loop {
+        let (wanted, delay) = tokio::select! {
+            keys = cache.arrivals() => (keys, Duration::ZERO),
+            Some(ended) = workers.join_next_with_id() => {
+                let (task, delay) = ended.map_or_else(|crash| (crash.id(), RESTART_PAUSE), |(task, ())| (task, Duration::ZERO));
+                let key: Option<Key> = keys_by_task.remove(&task).filter(|key| running.remove(key));
+                // The object may have been made again while its worker was ending.
+                (key.filter(|key| !matches!(cache.get(&key.0, &key.1), Ok(None))).into_iter().collect(), delay)
+            }
+        };
+        for key in wanted.into_iter().filter(|key| running.insert(key.clone())) {
+            let span =
+                tracing::info_span!("reconcile", kind = %C::Kind::kind(&()), object = format!("{}/{}", key.0, key.1));
+            let worker = Worker::<C>::new(context.clone(), key.clone());
+            keys_by_task.insert(workers.spawn(worker.run(permits.clone(), delay).instrument(span)).id(), key);
+        }
+    }
+}
+
+struct Worker<C> {
+    context: Arc<Context>,
+    key: Key,
+    inbox: Arc<Inbox>,
+    secrets: ReadSecrets,
+    controller: C,
+    uid: Option<String>,
+    failures: u32,
+    /// The version of the object that the last pass has dealt with in full.
+    handled_version: Option<String>,
+}
+
+impl<C> Drop for Worker<C> {
+    fn drop(&mut self) {
+        self.context.subscriptions.unsubscribe_all(&self.inbox);
+    }
+}
+
+impl<C: Controller> Worker<C> {
+    fn new(context: Arc<Context>, key: Key) -> Self {
+        let (inbox, secrets, controller) = Default::default();
+        Self { context, key, inbox, secrets, controller, uid: None, failures: 0, handled_version: None }
+    }
+
+    async fn run(mut self, permits: Arc<Semaphore>, delay: Duration) {
+        sleep(delay).await;
+        loop {
+            let permit = permits.acquire().await;
+            // Boxed, so that an idle worker does not hold the memory of a pass.
+            let Some(outcome) = Box::pin(self.pass()).await else { return };
+            drop(permit);
+            let (at_least, at_most) = self.pause_after(&outcome);
+            let start = Instant::now();
+            sleep_until(start + at_least).await;
+            if timeout_at(start + at_most, self.change()).await.is_err() {
+                self.secrets.forget_all();
+            }
+        }
+    }
+
+    /// `None` once the object is gone.
+    async fn pass(&mut self) -> Option<Result<Duration, Stop>> {
+        let context = self.context.as_ref();
+        let idle = Some(Ok(context.options.sync_period));
+        self.handled_version = None;
+        self.secrets.forget(&self.inbox.take());
+        let pass =
+            Pass { context, namespace: &self.key.0, now: Timestamp::now(), inbox: &self.inbox, secrets: &self.secrets };
+        let Ok(object) = pass.get(C::Kind::cache(context), &self.key.1) else { return idle };
+        let object = object?;
+        let filter = context.options.watch_filter.as_ref();
+        let is_filtered = filter.is_some_and(|filter| object.labels().get(keys::WATCH_FILTER_LABEL) != Some(filter));
+        if is_filtered || C::ignores(&object) {
+            self.controller = C::default();
+            return idle;
+        }
+        if std::mem::replace(&mut self.uid, object.uid()) != object.uid() {
+            self.controller = C::default();
+        }
+
+        let mut subject = Subject::new(&pass, object);
+        let outcome = self.controller.reconcile(&pass, &mut subject).await;
+        if matches!(outcome, Err(Stop::Paused)) {
+            // Anything may happen in Azure during a pause.
+            self.controller = C::default();
+        }
+        if subject.released {
+            return idle;
+        }
+        let reported = subject.report(outcome.as_ref().err()).await;
+        if subject.saw_every_change {
+            self.handled_version = subject.object.resource_version();
+        }
+        Some(reported.and(outcome))
+    }
+
+    /// The shortest and the longest wait before the next pass.
+    fn pause_after(&mut self, outcome: &Result<Duration, Stop>) -> (Duration, Duration) {
+        let sync_period = self.context.options.sync_period;
+        let error = match outcome {
+            Ok(next) => {
+                self.failures = 0;
+                return (MIN_PAUSE, *next);
+            }
+            Err(Stop::Waiting { retry_after, .. }) => return (MIN_PAUSE, retry_after.unwrap_or(sync_period)),
+            Err(Stop::Paused | Stop::Refused(_)) => return (MIN_PAUSE, sync_period),
+            Err(Stop::Stale) => return (MIN_PAUSE, STALE_RETRY),
+            Err(Stop::Again) => return (Duration::ZERO, Duration::ZERO),
+            Err(Stop::AzureUntil { retry_after, .. }) => return (MIN_PAUSE, *retry_after),
+            Err(Stop::Azure(error)) => Some(error),
+            Err(Stop::Kubernetes(message)) => {
+                tracing::warn!("{message}");
+                None
+            }
+        };
+        self.failures = self.failures.saturating_add(1);
+        let pause = backoff(error, self.failures);
+        // An edit may well be the fix, but Azure's request to hold off stands whatever changes.
+        let throttled = error.filter(|error| error.class == Class::Throttled).and_then(|error| error.retry_after);
+        (throttled.unwrap_or(MIN_PAUSE), pause)
+    }
+
+    /// Waits for a change other than the echo of our own writes to the object.
+    async fn change(&mut self) {
+        let own = Topic::object::<C::Kind>(&self.key.0, &self.key.1);
+        loop {
+            self.inbox.ring().await;
+            let changed = self.inbox.take();
+            self.secrets.forget(&changed);
+            let current = C::Kind::cache(&self.context).get(&self.key.0, &self.key.1).ok().flatten();
+            let is_handled = current.is_some_and(|object| {
+                self.handled_version.is_some() && object.resource_version() == self.handled_version
+            });
+            if changed.iter().any(|topic| *topic != own || !is_handled) {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The cluster that a machine, a template or a pool belongs to.
+
+use std::sync::Arc;
+
+use capvmss_api::conditions::reason;
+use capvmss_api::defaults::{self, ClusterContext, ResolvedCluster};
+use capvmss_api::record::{Ledger, Record};
+use capvmss_api::size::Catalogue;
+use capvmss_api::validation::unsupported;
+use capvmss_api::{AzureCluster, Problems, StringMap, keys};
+use capvmss_services::arm::ResourceId;
+use capvmss_services::resources::{BootstrapData, Home};
+use capvmss_services::tags::Tags;
+use kube::{Resource, ResourceExt};
+
+use crate::capi::{self, Cluster};
+use crate::identity::Session;
+use crate::runtime::{Pass, Stop};
+
+pub struct Scope {
+    pub cluster: Arc<Cluster>,
+    pub resolved: ResolvedCluster,
+    pub session: Session,
+}
+
+impl Scope {
+    /// Ends the pass if the object or its Cluster is paused.
+    pub async fn of(pass: &Pass<'_>, object: &impl Resource) -> Result<Self, Stop> {
+        let cluster = cluster_of(pass, object)?.ok_or_else(no_owner("Cluster"))?;
+        let reference = &cluster.spec.infrastructure_ref;
+        let azure_cluster =
+            pass.get(&pass.context.azure_clusters, &reference.name)?.filter(|_| reference.kind == "AzureCluster");
+        let azure_cluster = azure_cluster.ok_or_else(|| {
+            Stop::waiting(reason::WAITING_FOR_CLUSTER, format!("Cluster {} has no AzureCluster", cluster.name_any()))
+        })?;
+        let resolved =
+            resolve(pass, &azure_cluster, &cluster.name_any(), Some(&cluster), &mut Record::of(azure_cluster.meta())?);
+        let session = Session::open(pass, &resolved.spec).await?;
+        Ok(Self { cluster, resolved, session })
+    }
+
+    /// The cluster's fields that its machines would need and cannot have.
+    pub fn unsupported(&self) -> Problems {
+        unsupported::in_cluster_for_nodes("AzureCluster spec", &self.resolved.spec)
+    }
+
+    pub fn require_infrastructure(&self) -> Result<(), Stop> {
+        if self.cluster.status.initialization.infrastructure_provisioned {
+            return Ok(());
+        }
+        let name = &self.cluster.spec.infrastructure_ref.name;
+        Err(Stop::waiting(reason::WAITING_FOR_CLUSTER, format!("AzureCluster {name} is not provisioned yet")))
+    }
+
+    pub async fn catalogue(&self, pass: &Pass<'_>) -> Result<Arc<Catalogue>, Stop> {
+        let spec = &self.resolved.spec;
+        Ok(pass.context.azure.catalogue(&self.session.arm, &spec.subscription_id, &spec.location).await?)
+    }
+
+    pub fn vnet(&self) -> ResourceId {
+        let (spec, vnet) = (&self.resolved.spec, &self.resolved.spec.network_spec.vnet);
+        ResourceId::group(&spec.subscription_id, &vnet.resource_group).network("virtualNetworks", &vnet.name)
+    }
+
+    /// Where `owner`'s resources are. That is recorded, so that no edit of the cluster can lead away from them.
+    pub fn home<K: Resource<DynamicType = ()>>(
+        &self,
+        owner: &K,
+        own_tags: &StringMap,
+        record: &mut Record,
+        ledger: &mut Ledger,
+    ) -> Home {
+        let mut home = home(&self.resolved, &self.cluster.name_any(), owner, own_tags, record, ledger);
+        let mut group = String::new();
+        record.keep("resourceGroupID", &mut group, || home.group.to_string());
+        home.group = ResourceId::parse(&group).unwrap_or(home.group);
+        home
+    }
+}
+
+/// The Cluster that `object` belongs to, unless that is unknown or gone. Ends the pass if either is paused.
+pub fn cluster_of(pass: &Pass<'_>, object: &impl Resource) -> Result<Option<Arc<Cluster>>, Stop> {
+    let cluster = cluster_name(object).map(|name| pass.get(&pass.context.clusters, name)).transpose()?.flatten();
+    if capi::is_paused(object) || cluster.as_ref().is_some_and(|cluster| cluster.spec.paused) {
+        return Err(Stop::Paused);
+    }
+    Ok(cluster)
+}
+
+pub fn cluster_name(object: &impl Resource) -> Option<&str> {
+    capi::owner_name(object, "Cluster").or(object.labels().get(keys::CLUSTER_NAME_LABEL).map(String::as_str))
+}
+
+pub fn no_owner(kind: &str) -> impl Fn() -> Stop {
+    move || Stop::waiting(reason::WAITING_FOR_OWNER, format!("no {kind} owns this object; one must refer to it"))
+}
+
+pub fn resolve(
+    pass: &Pass<'_>,
+    azure_cluster: &AzureCluster,
+    cluster_name: &str,
+    cluster: Option<&Cluster>,
+    record: &mut Record,
+) -> ResolvedCluster {
+    let context = ClusterContext {
+        name: &azure_cluster.name_any(),
+        cluster_name,
+        api_server_port: cluster.and_then(|cluster| cluster.spec.cluster_network.api_server_port),
+        default_subscription: &pass.context.options.default_subscription,
+    };
+    defaults::cluster(&azure_cluster.spec, &context, record)
+}
+
+pub fn home<K: Resource<DynamicType = ()>>(
+    cluster: &ResolvedCluster,
+    cluster_name: &str,
+    owner: &K,
+    own_tags: &StringMap,
+    record: &mut Record,
+    ledger: &mut Ledger,
+) -> Home {
+    let spec = &cluster.spec;
+    let mut given = spec.additional_tags.clone();
+    given.extend(own_tags.clone());
+    let tags = Tags::owned_by(cluster_name, &owner.namespace().unwrap_or_default(), &K::kind(&()), &owner.name_any());
+    Home {
+        group: ResourceId::group(&spec.subscription_id, &spec.resource_group),
+        location: spec.location.clone(),
+        tags: tags.with_given(&given, ledger.track(record, "tags", given.keys())),
+    }
+}
+
+pub fn no_bootstrap_data() -> Stop {
+    Stop::waiting(reason::WAITING_FOR_BOOTSTRAP_DATA, "the bootstrap provider has not written the bootstrap data yet")
+}
+
+/// Never cached, since the join token in it is replaced before it expires.
+pub async fn bootstrap_data(pass: &Pass<'_>, secret_name: &str) -> Result<BootstrapData, Stop> {
+    let secret = pass.uncached_secret(pass.namespace, secret_name).await?.ok_or_else(no_bootstrap_data)?;
+    let payload = secret.data.as_ref().and_then(|data| data.get("value")).filter(|payload| !payload.0.is_empty());
+    let payload = payload.ok_or_else(|| {
+        Stop::waiting(
+            reason::WAITING_FOR_BOOTSTRAP_DATA,
+            format!("Secret {secret_name} has nothing under the key \"value\""),
+        )
+    })?;
+    Ok(BootstrapData::new(&payload.0)?)
+}

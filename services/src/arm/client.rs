@@ -1,0 +1,226 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use capvmss_api::conditions::reason;
+use reqwest::Method;
+use reqwest::header::{HeaderMap, IF_MATCH, IF_NONE_MATCH};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use super::{Class, Error, Resource, ResourceId};
+use crate::credentials::{Credential, root_cause};
+
+const MAX_REPLY_BYTES: usize = 128 << 20;
+const MAX_PAGES: usize = 1000;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// Sends each request once. Retrying is left to the caller's next pass, so that no worker sleeps.
+#[derive(Clone)]
+pub struct Arm {
+    http: reqwest::Client,
+    endpoint: Url,
+    credential: Arc<Credential>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Precondition {
+    #[default]
+    None,
+    /// The resource must not exist.
+    Absent,
+    /// The resource must still have this ETag.
+    Unchanged(String),
+}
+
+impl Precondition {
+    /// That the resource is still as it was read.
+    pub fn as_read(existing: Option<&Resource>) -> Self {
+        existing.map_or(Self::Absent, |existing| {
+            existing.etag().map_or(Self::None, |etag| Self::Unchanged(etag.to_owned()))
+        })
+    }
+}
+
+/// A request that changes something. It has no `Debug`, as its body can hold bootstrap data.
+pub struct Write {
+    pub method: Method,
+    pub url: Url,
+    pub body: Option<Value>,
+    pub precondition: Precondition,
+}
+
+/// A reply of any status.
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<T> {
+    value: Vec<T>,
+    next_link: Option<String>,
+}
+
+impl Arm {
+    pub(crate) fn new(http: reqwest::Client, endpoint: Url, credential: Arc<Credential>) -> Self {
+        Self { http, endpoint, credential }
+    }
+
+    pub fn endpoint(&self) -> &Url {
+        &self.endpoint
+    }
+
+    /// Checks that the identity can sign in.
+    pub async fn sign_in(&self) -> Result<(), Error> {
+        self.credential.token().await.map(drop)
+    }
+
+    /// Each segment and each query value is escaped, so that it stays text.
+    pub fn url(&self, path: &[impl AsRef<str>], api_version: &str, query: &[(&str, &str)]) -> Result<Url, Error> {
+        if let Some(segment) = path.iter().map(AsRef::as_ref).find(|segment| ["", ".", ".."].contains(segment)) {
+            return Err(Error::invalid(format!("{segment:?} is not the name of an Azure resource")));
+        }
+        let mut url = self.endpoint.clone();
+        let unusable = |()| Error::invalid("the Resource Manager endpoint is not an HTTPS URL");
+        url.path_segments_mut().map_err(unusable)?.pop_if_empty().extend(path);
+        url.query_pairs_mut().append_pair("api-version", api_version).extend_pairs(query);
+        Ok(url)
+    }
+
+    /// `None` if Azure says that the resource does not exist.
+    pub async fn get(
+        &self,
+        id: &ResourceId,
+        api_version: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Option<Resource>, Error> {
+        let reply = self.fetch(&self.url(id.segments(), api_version, query)?).await?;
+        match reply.success() {
+            Ok(reply) => reply.json().map(Some),
+            Err(error) if error.is_absent() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Every item of a list, or an error: never a part.
+    pub async fn list<T: DeserializeOwned>(&self, mut url: Url) -> Result<Vec<T>, Error> {
+        let mut items = Vec::new();
+        for _ in 0..MAX_PAGES {
+            let page: Page<T> = self.fetch(&url).await?.success()?.json()?;
+            items.extend(page.value);
+            match page.next_link.filter(|link| !link.is_empty()) {
+                Some(link) => url = Url::parse(&link).map_err(|_| Error::unexpected("a nextLink is not a URL"))?,
+                None => return Ok(items),
+            }
+        }
+        Err(Error::unexpected(format!("a list has more than {MAX_PAGES} pages")))
+    }
+
+    pub async fn fetch(&self, url: &Url) -> Result<Reply, Error> {
+        self.send(&Method::GET, url, None, &Precondition::None).await
+    }
+
+    pub async fn write(&self, write: &Write) -> Result<Reply, Error> {
+        self.send(&write.method, &write.url, write.body.as_ref(), &write.precondition).await
+    }
+
+    pub fn is_own_origin(&self, url: &Url) -> bool {
+        url.origin() == self.endpoint.origin()
+    }
+
+    async fn send(
+        &self,
+        method: &Method,
+        url: &Url,
+        body: Option<&Value>,
+        precondition: &Precondition,
+    ) -> Result<Reply, Error> {
+        if !self.is_own_origin(url) {
+            return Err(Error::unexpected(format!("refused to follow a link that leaves {}", self.endpoint)));
+        }
+        let reply = self.send_once(method, url, body, precondition).await?;
+        if reply.status != 401 {
+            return Ok(reply);
+        }
+        self.credential.forget_token();
+        self.send_once(method, url, body, precondition).await
+    }
+
+    async fn send_once(
+        &self,
+        method: &Method,
+        url: &Url,
+        body: Option<&Value>,
+        precondition: &Precondition,
+    ) -> Result<Reply, Error> {
+        let mut request =
+            self.http.request(method.clone(), url.clone()).bearer_auth(self.credential.token().await?.secret());
+        request = match precondition {
+            Precondition::None => request,
+            Precondition::Absent => request.header(IF_NONE_MATCH, "*"),
+            Precondition::Unchanged(etag) => request.header(IF_MATCH, etag),
+        };
+        if let Some(body) = body {
+            request = request.json(body);
+        }
+        // The URL stays out of the error, as that of an operation is signed.
+        let unreachable = |error: reqwest::Error| {
+            let message = format!("{}: {}", self.endpoint, root_cause(&error.without_url()));
+            Error::new(Class::Transient, reason::AZURE_UNREACHABLE, message)
+        };
+        let mut response = request.send().await.map_err(unreachable)?;
+        let mut reply =
+            Reply { status: response.status().as_u16(), headers: response.headers().clone(), body: Vec::new() };
+        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+            if reply.body.len() + chunk.len() > MAX_REPLY_BYTES {
+                return Err(Error::unexpected(format!("a reply is larger than {} MiB", MAX_REPLY_BYTES >> 20)));
+            }
+            reply.body.extend_from_slice(&chunk);
+        }
+        let (path, status, request_id) = (url.path(), reply.status, reply.header("x-ms-request-id"));
+        if method == Method::GET {
+            tracing::debug!(%method, path, status, request_id, "Azure read");
+        } else {
+            tracing::info!(%method, path, status, request_id, "Azure write");
+        }
+        Ok(reply)
+    }
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        let millis = ["retry-after-ms", "x-ms-retry-after-ms"].iter().find_map(|name| self.header(name)?.parse().ok());
+        let wait = millis.map(Duration::from_millis).or_else(|| {
+            let text = self.header("retry-after")?;
+            text.parse().map(Duration::from_secs).ok().or_else(|| {
+                let date = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+                Some(Duration::try_from(date.duration_since(jiff::Timestamp::now())).unwrap_or_default())
+            })
+        });
+        wait.map(|wait| wait.min(MAX_RETRY_AFTER))
+    }
+
+    pub fn error(&self) -> Error {
+        Error {
+            retry_after: self.retry_after(),
+            ..Error::from_body(self.status, self.header("x-ms-error-code"), &self.body)
+        }
+    }
+
+    pub fn success(self) -> Result<Self, Error> {
+        if (200..300).contains(&self.status) { Ok(self) } else { Err(self.error()) }
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_slice(&self.body)
+            .map_err(|error| Error::unexpected(format!("cannot read Azure's reply: {error}")))
+    }
+}

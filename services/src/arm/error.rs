@@ -1,0 +1,190 @@
+use std::time::Duration;
+
+use capvmss_api::conditions::reason;
+use serde_json::Value;
+
+const MAX_NESTING: usize = 16;
+const MAX_MESSAGE_BYTES: usize = 2048;
+/// No word is this long, but bootstrap data and signatures are.
+const MIN_BLOB_CHARS: usize = 100;
+
+/// What to do about an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    NotFound,
+    /// Another writer came first, or a dependency is still in use. Read again and plan again.
+    Conflict,
+    Throttled,
+    /// A passing fault. A write may have been applied all the same.
+    Transient,
+    Quota,
+    Capacity,
+    Authentication,
+    /// Needs a role, a policy exemption or a registration.
+    Forbidden,
+    /// Will fail again until something is changed.
+    Invalid,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{code}: {message}")]
+pub struct Error {
+    pub class: Class,
+    /// Azure's deepest code, or one of the provider's own reasons.
+    pub code: String,
+    /// Safe to show: it has no signed URL and no encoded data.
+    pub message: String,
+    pub status: Option<u16>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Error {
+    pub fn new(class: Class, code: &str, message: impl AsRef<str>) -> Self {
+        Self { class, code: code.to_owned(), message: scrub(message.as_ref()), status: None, retry_after: None }
+    }
+
+    pub fn invalid(message: impl AsRef<str>) -> Self {
+        Self::new(Class::Invalid, reason::INVALID_SPEC, message)
+    }
+
+    pub fn unexpected(message: impl AsRef<str>) -> Self {
+        Self::new(Class::Transient, reason::UNEXPECTED_REPLY, message)
+    }
+
+    /// Reads an error reply, or with status 200 the body of a failed operation.
+    pub fn from_body(status: u16, header_code: Option<&str>, body: &[u8]) -> Self {
+        let mut causes = Vec::new();
+        collect(&serde_json::from_slice(body).unwrap_or_default(), 0, &mut causes);
+        // Stable, so the first of several equally deep causes wins.
+        causes.sort_by_key(|cause| std::cmp::Reverse(cause.depth));
+        let fallback = || Cause {
+            depth: 0,
+            code: header_code.map_or_else(|| format!("HTTP{status}"), str::to_owned),
+            message: format!("Azure answered {status} without a description"),
+        };
+        if causes.is_empty() {
+            causes.push(fallback());
+        }
+        let known = causes.iter().find_map(|cause| Some((cause, classify(&cause.code, &cause.message, status)?)));
+        let (cause, class) = known.unwrap_or((&causes[0], by_status(status)));
+        // A throttle's own message is a JSON document, and some causes have none.
+        let is_readable = |cause: &&Cause| !cause.message.is_empty() && !cause.message.starts_with('{');
+        let message = &Some(cause).filter(is_readable).or(causes.iter().find(is_readable)).unwrap_or(cause).message;
+        Self { status: Some(status), ..Self::new(class, &cause.code, message) }
+    }
+
+    /// Whether a read has shown that the resource does not exist. A proxy's bare 404 shows no such thing.
+    pub fn is_absent(&self) -> bool {
+        self.status == Some(404) && self.class == Class::NotFound
+    }
+
+    /// Says which resource the error is about.
+    #[must_use]
+    pub fn about(mut self, what: &str) -> Self {
+        self.message = format!("{what}: {}", self.message);
+        self
+    }
+}
+
+struct Cause {
+    depth: usize,
+    code: String,
+    message: String,
+}
+
+fn collect(node: &Value, depth: usize, causes: &mut Vec<Cause>) {
+    if depth > MAX_NESTING {
+        return;
+    }
+    let message = node["message"].as_str().unwrap_or_default();
+    if let Some(code) = node["code"].as_str().filter(|code| !code.is_empty()) {
+        causes.push(Cause { depth, code: code.to_owned(), message: message.to_owned() });
+    }
+    let embedded = message.starts_with('{').then(|| serde_json::from_str::<Value>(message).ok()).flatten();
+    let details = node["details"].as_array().into_iter().flatten();
+    for inner in [node.get("error"), node.get("innererror"), embedded.as_ref()].into_iter().flatten().chain(details) {
+        collect(inner, depth + 1, causes);
+    }
+}
+
+fn classify(code: &str, message: &str, status: u16) -> Option<Class> {
+    let message = message.to_lowercase().replace(' ', "");
+    Some(match code {
+        "OperationNotAllowed" if message.contains("coresquota") || message.contains("lowprioritycores") => Class::Quota,
+        "OperationNotAllowed" if status == 429 => Class::Throttled,
+        "InvalidParameter" if message.contains("notanactivevirtualmachinescalesetvm") => Class::Conflict,
+        "QuotaExceeded" | "PublicIPCountLimitReached" => Class::Quota,
+        "TooManyRequests" | "SubscriptionRequestsThrottled" | "TenantRequestsThrottled" => Class::Throttled,
+        "ResourceNotFound" | "ResourceGroupNotFound" | "ParentResourceNotFound" | "NotFound" => Class::NotFound,
+        "AllocationFailed"
+        | "ZonalAllocationFailed"
+        | "OverconstrainedAllocationRequest"
+        | "OverconstrainedZonalAllocationRequest"
+        | "SkuNotAvailable"
+        | "SpotPriceGreaterThanProvidedMaxPrice"
+        | "SubnetIsFull" => Class::Capacity,
+        "PreconditionFailed"
+        | "PreconditionFailedEtagMismatch"
+        | "OperationPreempted"
+        | "AnotherOperationInProgress"
+        | "CanceledAndSupersededDueToAnotherOperation"
+        | "RetryableError"
+        | "RetryableErrorDueToAnotherOperation"
+        | "ReferencedResourceNotProvisioned"
+        | "ResourceGroupBeingDeleted"
+        | "NicReservedForAnotherVm"
+        | "NicInUse"
+        | "InUseSubnetCannotBeDeleted"
+        | "InUseNetworkSecurityGroupCannotBeDeleted"
+        | "InUseRouteTableCannotBeDeleted"
+        | "PublicIPAddressCannotBeDeleted" => Class::Conflict,
+        "ExpiredAuthenticationToken" | "InvalidAuthenticationToken" | "InvalidAuthenticationTokenTenant" => {
+            Class::Authentication
+        }
+        "AuthorizationFailed"
+        | "LinkedAuthorizationFailed"
+        | "RequestDisallowedByPolicy"
+        | "MissingSubscriptionRegistration"
+        | "SubscriptionNotFound"
+        | "ScopeLocked" => Class::Forbidden,
+        "InternalServerError" | "InternalExecutionError" | "InternalOperationError" => Class::Transient,
+        "InvalidParameter"
+        | "InvalidRequestContent"
+        | "PropertyChangeNotAllowed"
+        | "PlatformImageNotFound"
+        | "GalleryImageNotFound"
+        | "ImageNotFound"
+        | "VMMarketplaceInvalidInput"
+        | "MarketplacePurchaseEligibilityFailed"
+        | "OSProvisioningTimedOut"
+        | "VMExtensionProvisioningError" => Class::Invalid,
+        _ => return None,
+    })
+}
+
+fn by_status(status: u16) -> Class {
+    match status {
+        401 => Class::Authentication,
+        403 => Class::Forbidden,
+        412 => Class::Conflict,
+        429 => Class::Throttled,
+        408 | 500.. => Class::Transient,
+        _ => Class::Invalid,
+    }
+}
+
+/// Azure sometimes quotes a request in its message.
+fn scrub(message: &str) -> String {
+    let is_encoded = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
+    let words = message.split_whitespace().map(|word| match word.split_once('?') {
+        Some((url, _)) if url.contains("://") => format!("{url}?[query removed]"),
+        // A resource ID has dots or hyphens between runs of such characters.
+        _ if word.split(|c| !is_encoded(c)).any(|run| run.len() >= MIN_BLOB_CHARS && !run.contains("/providers/")) => {
+            "[data removed]".to_owned()
+        }
+        _ => word.to_owned(),
+    });
+    let mut message = words.collect::<Vec<_>>().join(" ");
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    message
+}

@@ -1,0 +1,14 @@
+//! The client of Azure Resource Manager.
+
+mod client;
+mod error;
+mod operation;
+mod resource;
+mod resource_id;
+
+pub use client::{Arm, Precondition, Reply, Write};
+pub use error::{Class, Error};
+pub use operation::{Poll, ResumeToken};
+pub use reqwest::Method;
+pub use resource::{Resource, State};
+pub use resource_id::ResourceId;

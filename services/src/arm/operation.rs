@@ -1,0 +1,136 @@
+//! Long-running operations, and the tokens from which they are resumed.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_URL_SAFE, Engine};
+use jiff::{SignedDuration, Timestamp};
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::Url;
+
+use super::{Arm, Class, Error, Reply, State, Write};
+
+/// After this long a token is dropped, and the resource itself says how things stand.
+const DEADLINE: SignedDuration = SignedDuration::from_mins(30);
+const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(10);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// Many operations end at once, whatever `Retry-After` says.
+const FIRST_POLL: Duration = Duration::from_secs(1);
+
+/// Where to ask about an operation. The encoding is the Go provider's, plus a deadline, so that an operation of its
+/// making can be resumed too. It has no `Debug`, as the URLs are signed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ResumeToken {
+    /// Polled for a `status`.
+    #[serde(rename = "asyncURL", alias = "oplocURL", skip_serializing_if = "String::is_empty")]
+    async_url: String,
+    /// With style `loc`, polled until it stops answering 202; with `body`, for a `provisioningState`.
+    #[serde(rename = "pollURL", skip_serializing_if = "String::is_empty")]
+    poll_url: String,
+    #[serde(rename = "type", skip_serializing_if = "String::is_empty")]
+    style: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deadline: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    token: ResumeToken,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Poll {
+    Running {
+        retry_after: Duration,
+    },
+    Succeeded,
+    Failed(Error),
+    /// Nothing more can be learned from this token.
+    Lost,
+}
+
+impl ResumeToken {
+    /// Reads the first reply to a write. `None` means that the write is complete. The style follows from the
+    /// headers, never from the status.
+    pub fn begin(write: &Write, reply: &Reply, now: Timestamp) -> Result<Option<(Self, Duration)>, Error> {
+        let mut token = Self { deadline: now.checked_add(DEADLINE).ok(), ..Self::default() };
+        if let Some(url) = reply.header("azure-asyncoperation") {
+            url.clone_into(&mut token.async_url);
+        } else if let Some(url) = reply.header("location") {
+            (token.style, token.poll_url) = ("loc".to_owned(), url.to_owned());
+        } else if [Method::PUT, Method::PATCH].contains(&write.method) {
+            match resource_state(reply)? {
+                Poll::Running { .. } => (token.style, token.poll_url) = ("body".to_owned(), write.url.to_string()),
+                Poll::Failed(error) => return Err(error),
+                Poll::Succeeded | Poll::Lost => return Ok(None),
+            }
+        } else {
+            return Ok(None);
+        }
+        Ok(Some((token, interval(reply).min(FIRST_POLL))))
+    }
+
+    pub fn encode(&self) -> String {
+        BASE64_URL_SAFE.encode(serde_json::json!(Envelope { token: self.clone() }).to_string())
+    }
+
+    pub fn decode(data: &str) -> Option<Self> {
+        serde_json::from_slice::<Envelope>(&BASE64_URL_SAFE.decode(data).ok()?).ok().map(|envelope| envelope.token)
+    }
+
+    /// Asks once. An error says only that the state could not be read this time.
+    pub async fn poll(&mut self, arm: &Arm, now: Timestamp) -> Result<Poll, Error> {
+        self.deadline = self.deadline.or(now.checked_add(DEADLINE).ok());
+        let url = Url::parse(if self.async_url.is_empty() { &self.poll_url } else { &self.async_url }).ok();
+        match url.filter(|url| arm.is_own_origin(url) && self.deadline.is_some_and(|deadline| now < deadline)) {
+            Some(url) => self.read(&arm.fetch(&url).await?),
+            None => Ok(Poll::Lost),
+        }
+    }
+
+    /// Interprets the reply to a poll.
+    pub fn read(&mut self, reply: &Reply) -> Result<Poll, Error> {
+        let is_location = self.async_url.is_empty() && self.style == "loc";
+        match reply.status {
+            401 | 408 | 429 | 500.. => Err(reply.error()),
+            403 | 404 => Ok(Poll::Lost),
+            202 if is_location => {
+                if let Some(url) = reply.header("location") {
+                    url.clone_into(&mut self.poll_url);
+                }
+                Ok(Poll::Running { retry_after: interval(reply) })
+            }
+            200..300 if is_location => Ok(Poll::Succeeded),
+            200..300 if self.async_url.is_empty() => resource_state(reply),
+            200..300 => match reply.json::<Value>()?["status"].as_str() {
+                Some(word) => Ok(outcome(word, reply)),
+                None => Err(Error::unexpected("an operation has no status")),
+            },
+            _ if is_location => Ok(Poll::Failed(reply.error())),
+            _ => Ok(Poll::Lost),
+        }
+    }
+}
+
+fn resource_state(reply: &Reply) -> Result<Poll, Error> {
+    let body: Value = if reply.body.is_empty() { Value::Null } else { reply.json()? };
+    let unstated = if reply.status == 202 { "Accepted" } else { "Succeeded" };
+    Ok(outcome(body["properties"]["provisioningState"].as_str().unwrap_or(unstated), reply))
+}
+
+fn outcome(word: &str, reply: &Reply) -> Poll {
+    match State::of(word) {
+        State::Running => Poll::Running { retry_after: interval(reply) },
+        State::Succeeded => Poll::Succeeded,
+        State::Failed if reply.json::<Value>().is_ok_and(|body| body["error"].is_object()) => {
+            Poll::Failed(Error { retry_after: None, ..reply.error() })
+        }
+        State::Failed => Poll::Failed(Error::new(Class::Transient, word, "Azure gave no cause")),
+    }
+}
+
+fn interval(reply: &Reply) -> Duration {
+    reply.retry_after().unwrap_or(DEFAULT_POLL_INTERVAL).max(MIN_POLL_INTERVAL)
+}

@@ -1,0 +1,79 @@
+use std::fmt;
+
+/// The ID of a resource group or of something in it. It is kept in segments, so no name can change a URL's path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ResourceId(Vec<String>);
+
+impl ResourceId {
+    pub fn group(subscription: &str, group: &str) -> Self {
+        Self(["subscriptions", subscription, "resourceGroups", group].map(str::to_owned).to_vec())
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let segments: Vec<&str> = text.strip_prefix('/')?.split('/').collect();
+        let ["subscriptions", _, groups, _, ..] = segments[..] else { return None };
+        let well_formed = groups.eq_ignore_ascii_case("resourceGroups")
+            && segments.len().is_multiple_of(2)
+            && segments.iter().all(|segment| !segment.is_empty());
+        well_formed.then(|| Self(segments.into_iter().map(str::to_owned).collect()))
+    }
+
+    pub fn network(&self, type_: &str, name: &str) -> Self {
+        self.child("providers", "Microsoft.Network").child(type_, name)
+    }
+
+    pub fn compute(&self, type_: &str, name: &str) -> Self {
+        self.child("providers", "Microsoft.Compute").child(type_, name)
+    }
+
+    pub fn child(&self, type_: &str, name: &str) -> Self {
+        Self([&self.0[..], &[type_.to_owned(), name.to_owned()]].concat())
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.last().map_or("", String::as_str)
+    }
+
+    pub fn group_name(&self) -> &str {
+        self.0.get(3).map_or("", String::as_str)
+    }
+
+    /// Such as `virtualNetworks/demo-vnet`.
+    pub fn short(&self) -> String {
+        self.0[self.0.len().saturating_sub(2)..].join("/")
+    }
+
+    pub fn segments(&self) -> &[String] {
+        &self.0
+    }
+
+    /// The path of a collection or an action under this resource.
+    pub fn with(&self, segment: &str) -> Vec<String> {
+        [&self.0[..], &[segment.to_owned()]].concat()
+    }
+
+    /// Azure compares IDs without case, and returns them in any.
+    pub fn matches(&self, id: &str) -> bool {
+        self.to_string().to_lowercase() == id.to_lowercase()
+    }
+
+    /// The ID as cloud-provider-azure gives it to a Node, which Cluster API compares exactly.
+    pub fn provider_id(&self) -> String {
+        let mut id = self.clone();
+        for subscription_or_group in id.0.iter_mut().take(4).skip(1).step_by(2) {
+            *subscription_or_group = subscription_or_group.to_lowercase();
+        }
+        format!("azure://{id}")
+    }
+
+    /// `{"id": ...}`, as one resource refers to another.
+    pub fn reference(&self) -> serde_json::Value {
+        serde_json::json!({"id": self.to_string()})
+    }
+}
+
+impl fmt::Display for ResourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|segment| write!(f, "/{segment}"))
+    }
+}

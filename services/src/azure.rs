@@ -1,0 +1,85 @@
+//! What all controllers share: connections, signed-in identities and size catalogues.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use capvmss_api::size::Catalogue;
+use parking_lot::Mutex;
+use url::Url;
+
+use crate::arm::{Arm, Error};
+use crate::catalogue::Catalogues;
+use crate::cloud::{Cloud, CloudOverrides};
+use crate::credentials::{Credential, Login, SignInOptions};
+
+/// ARM itself gives up on a provider after 60 s.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct AzureOptions {
+    pub cloud: CloudOverrides,
+    /// PEM certificates to trust beside the system's.
+    pub extra_roots: Option<Vec<u8>>,
+    pub federated_token_file: PathBuf,
+    /// Replaces the instance metadata service, for managed identities.
+    pub imds_endpoint: Option<Url>,
+    /// How long a size catalogue is used before it is fetched again.
+    pub catalogue_lifetime: Duration,
+}
+
+pub struct Azure {
+    cloud: CloudOverrides,
+    sign_in: SignInOptions,
+    credentials: Mutex<HashMap<(String, Cloud), Arc<Credential>>>,
+    catalogues: Catalogues,
+}
+
+impl Azure {
+    pub fn new(options: AzureOptions) -> Result<Self, Error> {
+        let unusable = |error: reqwest::Error| Error::invalid(format!("cannot set up TLS: {error}"));
+        let roots =
+            options.extra_roots.as_deref().map(reqwest::Certificate::from_pem_bundle).transpose().map_err(unusable)?;
+        if roots.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::invalid("the CA file holds no PEM certificate"));
+        }
+        let builder = || {
+            reqwest::Client::builder()
+                .user_agent(concat!("capvmss/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
+                .timeout(REQUEST_TIMEOUT)
+                .connect_timeout(CONNECT_TIMEOUT)
+                .tls_certs_merge(roots.clone().unwrap_or_default())
+        };
+        let sign_in = SignInOptions {
+            http: builder().https_only(true).build().map_err(unusable)?,
+            direct_http: builder().no_proxy().build().map_err(unusable)?,
+            federated_token_file: options.federated_token_file,
+            imds_endpoint: options.imds_endpoint,
+        };
+        let catalogues = Catalogues::new(options.catalogue_lifetime);
+        Ok(Self { cloud: options.cloud, sign_in, credentials: Mutex::default(), catalogues })
+    }
+
+    /// A client for the identity called `name`. Its tokens are reused until `login` changes.
+    pub fn client(&self, name: &str, login: Login, environment: &str) -> Result<Arm, Error> {
+        let cloud = Cloud::named(environment, &self.cloud)?;
+        let key = (name.to_owned(), cloud.clone());
+        let mut credentials = self.credentials.lock();
+        let credential = match credentials.get(&key).filter(|credential| credential.is_for(&login)) {
+            Some(credential) => credential.clone(),
+            None => {
+                let credential = Arc::new(Credential::new(login, cloud.clone(), self.sign_in.clone()));
+                credentials.insert(key, credential.clone());
+                credential
+            }
+        };
+        Ok(Arm::new(self.sign_in.http.clone(), cloud.resource_manager, credential))
+    }
+
+    pub async fn catalogue(&self, arm: &Arm, subscription: &str, location: &str) -> Result<Arc<Catalogue>, Error> {
+        self.catalogues.get(arm, subscription, location).await
+    }
+}

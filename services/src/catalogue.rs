@@ -1,0 +1,187 @@
+//! The VM sizes of each subscription and location, fetched once and kept in a compact form.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use capvmss_api::size::{Catalogue, VmSize};
+use serde::Deserialize;
+
+use crate::arm::{Arm, Class, Error};
+
+const API_VERSION: &str = "2021-07-01";
+const RETRY_STALE_AFTER: Duration = Duration::from_secs(300);
+
+pub(crate) struct Catalogues {
+    lifetime: Duration,
+    entries: parking_lot::Mutex<HashMap<String, Arc<tokio::sync::Mutex<Entry>>>>,
+}
+
+#[derive(Default)]
+struct Entry {
+    catalogue: Option<(Arc<Catalogue>, Instant)>,
+    failure: Option<(Error, Instant)>,
+}
+
+impl Catalogues {
+    pub fn new(lifetime: Duration) -> Self {
+        Self { lifetime, entries: parking_lot::Mutex::default() }
+    }
+
+    pub async fn get(&self, arm: &Arm, subscription: &str, location: &str) -> Result<Arc<Catalogue>, Error> {
+        let asked = Instant::now();
+        let key = format!("{} {subscription} {location}", arm.endpoint()).to_lowercase();
+        let entry = self.entries.lock().entry(key).or_default().clone();
+        // Callers queue here while the first one fetches, and then find its outcome.
+        let mut entry = entry.lock().await;
+        match &*entry {
+            Entry { catalogue: Some((catalogue, expiry)), .. } if asked < *expiry => return Ok(catalogue.clone()),
+            Entry { catalogue: None, failure: Some((error, failed)) } if asked < *failed => return Err(error.clone()),
+            _ => {}
+        }
+        let (catalogue, lifetime) = match (fetch(arm, subscription, location).await, entry.catalogue.take()) {
+            (Ok(catalogue), _) if !catalogue.sizes.is_empty() => (Arc::new(catalogue), self.lifetime),
+            (_, Some((stale, _))) => {
+                tracing::warn!(location, "cannot refresh the size catalogue; using the last one");
+                (stale, RETRY_STALE_AFTER.min(self.lifetime))
+            }
+            (Ok(empty), None) => return Ok(Arc::new(empty)),
+            (Err(error), None) => {
+                let error = error.about(&format!("the VM sizes of {location}"));
+                // Another caller's identity may well be allowed.
+                let holds_for_all = matches!(error.class, Class::Transient | Class::Throttled);
+                entry.failure = holds_for_all.then(|| (error.clone(), Instant::now()));
+                return Err(error);
+            }
+        };
+        entry.catalogue = Some((catalogue.clone(), Instant::now() + lifetime));
+        Ok(catalogue)
+    }
+}
+
+async fn fetch(arm: &Arm, subscription: &str, location: &str) -> Result<Catalogue, Error> {
+    let filter = format!("location eq '{}'", location.replace('\'', "''"));
+    let path = ["subscriptions", subscription, "providers", "Microsoft.Compute", "skus"];
+    Ok(compact(arm.list(arm.url(&path, API_VERSION, &[("$filter", &filter)])?).await?, location))
+}
+
+/// Reads one page of Azure's resource SKUs.
+pub fn parse_catalogue(reply: &[u8], location: &str) -> Result<Catalogue, serde_json::Error> {
+    #[derive(Deserialize)]
+    struct Page {
+        value: Vec<Sku>,
+    }
+    Ok(compact(serde_json::from_slice::<Page>(reply)?.value, location))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Sku {
+    resource_type: Option<String>,
+    name: Option<String>,
+    locations: Option<Vec<String>>,
+    location_info: Option<Vec<LocationInfo>>,
+    capabilities: Option<Vec<Capability>>,
+    restrictions: Option<Vec<Restriction>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LocationInfo {
+    location: Option<String>,
+    zones: Option<Vec<String>>,
+    zone_details: Option<Vec<ZoneDetail>>,
+}
+
+#[derive(Deserialize)]
+struct ZoneDetail {
+    /// The specification says `name`, and real replies `Name`.
+    #[serde(rename = "name", alias = "Name")]
+    zones: Option<Vec<String>>,
+    capabilities: Option<Vec<Capability>>,
+}
+
+#[derive(Deserialize)]
+struct Capability {
+    name: Option<String>,
+    value: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Restriction {
+    #[serde(rename = "type")]
+    type_: Option<String>,
+    values: Option<Vec<String>>,
+    restriction_info: Option<RestrictionInfo>,
+    reason_code: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct RestrictionInfo {
+    zones: Option<Vec<String>>,
+}
+
+fn compact(skus: Vec<Sku>, location: &str) -> Catalogue {
+    let sizes = skus.iter().filter_map(|sku| size(sku, location)).collect();
+    Catalogue { location: location.to_owned(), sizes }
+}
+
+fn size(sku: &Sku, location: &str) -> Option<VmSize> {
+    let is_here = |name: &String| name.eq_ignore_ascii_case(location);
+    if !is(&sku.resource_type, "virtualMachines") || !sku.locations.iter().flatten().any(is_here) {
+        return None;
+    }
+    let restrictions = |type_: &'static str| {
+        let all = sku.restrictions.iter().flatten();
+        all.filter(move |rule| {
+            is(&rule.type_, type_) && rule.values.as_ref().is_none_or(|values| values.iter().any(is_here))
+        })
+    };
+    let closed_zones: Vec<&String> =
+        restrictions("Zone").filter_map(|rule| rule.restriction_info.as_ref()?.zones.as_ref()).flatten().collect();
+    let open = |zones: &mut dyn Iterator<Item = &String>| {
+        let zones: std::collections::BTreeSet<&String> = zones.filter(|zone| !closed_zones.contains(zone)).collect();
+        zones.into_iter().cloned().collect::<Vec<String>>()
+    };
+    let info = sku.location_info.iter().flatten().find(|info| is(&info.location, location));
+    let details = info.iter().flat_map(|info| info.zone_details.iter().flatten());
+    let ultra_ssd_details = details.filter(|detail| has(&detail.capabilities, "UltraSSDAvailable"));
+
+    let capabilities = &sku.capabilities;
+    let number = |name: &str| value(capabilities, name)?.parse::<u32>().ok();
+    let placements =
+        value(capabilities, "SupportedEphemeralOSDiskPlacements").into_iter().flat_map(|list| list.split(','));
+    Some(VmSize {
+        name: sku.name.clone()?,
+        restriction: restrictions("Location")
+            .next()
+            .map(|rule| rule.reason_code.clone().unwrap_or_else(|| "Restricted".to_owned())),
+        zones: open(&mut info.iter().flat_map(|info| info.zones.iter().flatten())),
+        vcpus: number("vCPUsAvailable").or(number("vCPUs")),
+        memory_gib: value(capabilities, "MemoryGB").and_then(|memory| memory.parse().ok()),
+        max_data_disks: number("MaxDataDiskCount"),
+        max_nics: number("MaxNetworkInterfaces"),
+        arm64: value(capabilities, "CpuArchitectureType").is_some_and(|name| name.eq_ignore_ascii_case("Arm64")),
+        premium_storage: has(capabilities, "PremiumIO"),
+        spot: has(capabilities, "LowPriorityCapable"),
+        accelerated_networking: has(capabilities, "AcceleratedNetworkingEnabled"),
+        encryption_at_host: has(capabilities, "EncryptionAtHostSupported"),
+        ephemeral_os_disk: has(capabilities, "EphemeralOSDiskSupported"),
+        ephemeral_placements: placements.map(|placement| placement.trim().to_owned()).collect(),
+        ultra_ssd_regional: has(capabilities, "UltraSSDAvailable"),
+        ultra_ssd_zones: open(&mut ultra_ssd_details.flat_map(|detail| detail.zones.iter().flatten())),
+    })
+}
+
+fn is(text: &Option<String>, expected: &str) -> bool {
+    text.as_ref().is_some_and(|text| text.eq_ignore_ascii_case(expected))
+}
+
+fn value<'a>(capabilities: &'a Option<Vec<Capability>>, name: &str) -> Option<&'a str> {
+    capabilities.iter().flatten().find(|capability| is(&capability.name, name))?.value.as_deref()
+}
+
+fn has(capabilities: &Option<Vec<Capability>>, name: &str) -> bool {
+    value(capabilities, name).is_some_and(|value| value.eq_ignore_ascii_case("True"))
+}

@@ -1,0 +1,159 @@
+//! Signs in to Entra ID.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use azure_core::cloud::CustomConfiguration;
+use azure_core::credentials::{Secret, TokenCredential};
+use azure_core::error::ErrorKind;
+use azure_core::http::{AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport};
+use azure_identity::{
+    ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions, ManagedIdentityCredential,
+    ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
+};
+use capvmss_api::conditions::reason;
+use parking_lot::Mutex;
+use url::Url;
+
+use crate::arm::{Class, Error};
+use crate::cloud::Cloud;
+
+const IMDS_HOST: &str = "169.254.169.254";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Login {
+    pub tenant_id: String,
+    pub client_id: String,
+    pub method: Method,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Method {
+    WorkloadIdentity,
+    ClientSecret(Secret),
+    ManagedIdentity,
+}
+
+impl Method {
+    pub fn client_secret(secret: String) -> Self {
+        Self::ClientSecret(Secret::new(secret))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SignInOptions {
+    pub http: reqwest::Client,
+    /// Bypasses any proxy, as the instance metadata service requires.
+    pub direct_http: reqwest::Client,
+    pub federated_token_file: PathBuf,
+    pub imds_endpoint: Option<Url>,
+}
+
+/// One signed-in identity. The SDK credential inside caches its token and renews it before it expires.
+pub(crate) struct Credential {
+    login: Login,
+    cloud: Cloud,
+    transport: Arc<TokenTransport>,
+    sdk: Mutex<Option<Arc<dyn TokenCredential>>>,
+}
+
+impl Credential {
+    pub fn new(login: Login, cloud: Cloud, options: SignInOptions) -> Self {
+        Self { login, cloud, transport: Arc::new(TokenTransport(options)), sdk: Mutex::default() }
+    }
+
+    pub fn is_for(&self, login: &Login) -> bool {
+        self.login == *login
+    }
+
+    pub async fn token(&self) -> Result<Secret, Error> {
+        let scope = format!("{}/.default", self.cloud.audience);
+        let outcome = async { self.sdk()?.get_token(&[&scope], None).await }.await;
+        outcome.map(|token| token.token).map_err(|error| {
+            // The SDK would go on sending a federated token that has been rotated since it read the file.
+            self.forget_token();
+            let text = error.to_string();
+            let cause = text.split("\nTo troubleshoot").next().unwrap_or_default();
+            Error::new(
+                Class::Authentication,
+                reason::AUTHENTICATION_FAILED,
+                format!("client {}: {cause}", self.login.client_id),
+            )
+        })
+    }
+
+    pub fn forget_token(&self) {
+        *self.sdk.lock() = None;
+    }
+
+    fn sdk(&self) -> azure_core::Result<Arc<dyn TokenCredential>> {
+        let mut cached = self.sdk.lock();
+        match &*cached {
+            Some(credential) => Ok(credential.clone()),
+            None => Ok(cached.insert(self.build()?).clone()),
+        }
+    }
+
+    fn build(&self) -> azure_core::Result<Arc<dyn TokenCredential>> {
+        let mut cloud = CustomConfiguration::default();
+        cloud.authority_host = self.cloud.authority.to_string();
+        let client_options = ClientOptions {
+            cloud: Some(Arc::new(cloud.into())),
+            transport: Some(Transport::new(self.transport.clone())),
+            retry: RetryOptions::none(),
+            ..ClientOptions::default()
+        };
+        let Login { tenant_id, client_id, method } = self.login.clone();
+        Ok(match method {
+            Method::WorkloadIdentity => WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
+                credential_options: ClientAssertionCredentialOptions { client_options },
+                client_id: Some(client_id),
+                tenant_id: Some(tenant_id),
+                token_file_path: Some(self.transport.0.federated_token_file.clone()),
+            }))?,
+            Method::ClientSecret(secret) => ClientSecretCredential::new(
+                &tenant_id,
+                client_id,
+                secret,
+                Some(ClientSecretCredentialOptions { client_options }),
+            )?,
+            Method::ManagedIdentity => ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
+                user_assigned_id: Some(UserAssignedId::ClientId(client_id)),
+                client_options,
+            }))?,
+        })
+    }
+}
+
+/// Carries the SDK's token requests. It turns each failure into an error that the SDK does not retry, so that no
+/// worker sleeps, and keeps Entra's description, which the SDK drops when it has a line break.
+#[derive(Debug)]
+struct TokenTransport(SignInOptions);
+
+#[async_trait]
+impl HttpClient for TokenTransport {
+    async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
+        let fail = |message: String| azure_core::Error::with_message(ErrorKind::Credential, message);
+        let mut request = request.clone();
+        let is_imds = request.url().host_str() == Some(IMDS_HOST);
+        if let Some(endpoint) = self.0.imds_endpoint.as_ref().filter(|_| is_imds) {
+            *request.url_mut() = endpoint.join(&request.path_and_query())?;
+        }
+        let http = if is_imds { &self.0.direct_http } else { &self.0.http };
+        let host = request.url().host_str().unwrap_or_default().to_owned();
+        let sent = async { http.execute_request(&request).await?.try_into_raw_response().await }.await;
+        let (status, headers, body) =
+            sent.map_err(|error| fail(format!("{host}: {}", root_cause(&error))))?.deconstruct();
+        if status.is_success() {
+            return Ok(AsyncRawResponse::from_bytes(status, headers, body));
+        }
+        let refusal: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let description = refusal["error_description"].as_str().and_then(|text| text.lines().next());
+        Err(fail(format!("{host} answered {status}: {}", description.unwrap_or("no description"))))
+    }
+}
+
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,34 @@
+//! A managed disk. Azure makes it with its VM, and leaves it behind when the VM is deleted.
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use crate::arm::{Arm, Error, Resource, ResourceId};
+use crate::reconciler::{Kind, Service};
+
+/// A disk that was seen attached to our VM.
+pub struct Disk {
+    pub id: ResourceId,
+    pub vm: ResourceId,
+}
+
+#[async_trait]
+impl Service for Disk {
+    fn kind(&self) -> Kind {
+        Kind::new("disks", "2024-03-02")
+    }
+
+    fn id(&self) -> ResourceId {
+        self.id.clone()
+    }
+
+    /// Someone may have attached it to another VM since.
+    async fn is_ours(&self, existing: &Resource, _arm: &Arm) -> Result<bool, Error> {
+        let user = existing.text("/managedBy");
+        Ok(user.is_empty() || self.vm.matches(user))
+    }
+
+    async fn body(&self, _existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        Ok(None)
+    }
+}

@@ -1,0 +1,91 @@
+//! The network interface of a single VM.
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::{Home, NETWORK_API_VERSION, merge};
+use crate::arm::State;
+use crate::arm::{Arm, Error, Resource, ResourceId};
+use crate::reconciler::{Kind, Service};
+use crate::tags::Tags;
+use capvmss_api::json::compact;
+
+pub struct Interface<'a> {
+    pub home: &'a Home,
+    pub name: String,
+    pub spec: &'a capvmss_api::NetworkInterface,
+    pub subnet: ResourceId,
+    pub ip_forwarding: bool,
+    pub dns_servers: &'a [String],
+    pub backend_pool: Option<ResourceId>,
+    pub nat_rule: Option<ResourceId>,
+}
+
+#[async_trait]
+impl Service for Interface<'_> {
+    fn kind(&self) -> Kind {
+        Kind::new("interfaces", NETWORK_API_VERSION)
+    }
+
+    fn id(&self) -> ResourceId {
+        self.home.group.network("networkInterfaces", &self.name)
+    }
+
+    fn tags(&self) -> Option<Tags> {
+        Some(self.home.tags.named(&self.name).for_node())
+    }
+
+    async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        // Once it works, cloud-provider-azure and the network plugin decide its pools and addresses.
+        if existing.is_some_and(|existing| existing.state() != State::Failed) {
+            return Ok(None);
+        }
+        let configuration = |index: i64| {
+            let is_primary = index == 0;
+            let if_primary = |id: &Option<ResourceId>| id.as_ref().filter(|_| is_primary).map(|id| [id.reference()]);
+            json!({
+                "name": if is_primary { "pipConfig".to_owned() } else { format!("{}-{index}", self.name) },
+                "properties": {
+                    "primary": is_primary,
+                    "subnet": self.subnet.reference(),
+                    "privateIPAllocationMethod": "Dynamic",
+                    "loadBalancerBackendAddressPools": if_primary(&self.backend_pool),
+                    "loadBalancerInboundNatRules": if_primary(&self.nat_rule),
+                },
+            })
+        };
+        let wanted = compact(&json!({
+            "location": self.home.location,
+            "properties": {
+                "enableAcceleratedNetworking": self.spec.accelerated_networking,
+                "enableIPForwarding": self.ip_forwarding,
+                "dnsSettings": {"dnsServers": self.dns_servers},
+                "ipConfigurations": (0..self.spec.private_ip_configs.unwrap_or(1)).map(configuration).collect::<Vec<_>>(),
+            },
+        }));
+        Ok(merge::wanted_body(
+            existing,
+            wanted,
+            &[
+                "virtualMachine",
+                "macAddress",
+                "primary",
+                "hostedWorkloads",
+                "tapConfigurations",
+                "vnetEncryptionSupported",
+            ],
+        ))
+    }
+}
+
+/// The private addresses of an interface, the primary one first.
+pub fn private_addresses(interface: &Resource) -> Vec<String> {
+    let mut configurations: Vec<&Value> =
+        interface.items("/properties/ipConfigurations").iter().map(|item| &item["properties"]).collect();
+    configurations.sort_by_key(|configuration| configuration["primary"] != true);
+    configurations
+        .iter()
+        .filter_map(|configuration| configuration["privateIPAddress"].as_str())
+        .map(str::to_owned)
+        .collect()
+}

@@ -1,0 +1,88 @@
+//! Read, change and write back, for network resources. A PUT replaces them whole, and others write to them too.
+
+use serde_json::{Map, Value};
+
+use crate::arm::{Resource, State};
+
+const READ_ONLY: [&str; 4] = ["provisioningState", "resourceGuid", "etag", "type"];
+/// What Azure lists inside a child to show who uses it.
+const CHILD_BACK_REFERENCES: [&str; 13] = [
+    "backendIPConfiguration",
+    "backendIPConfigurations",
+    "inboundNatPools",
+    "inboundNatRules",
+    "ipConfigurationProfiles",
+    "ipConfigurations",
+    "loadBalancingRules",
+    "outboundRule",
+    "outboundRules",
+    "privateEndpoints",
+    "purpose",
+    "resourceNavigationLinks",
+    "serviceAssociationLinks",
+];
+
+/// The body that gives `existing` the properties of `wanted` and keeps all else, or `None` if it has them.
+/// `read_only` names the resource's own properties that may not be sent back.
+pub fn wanted_body(existing: Option<&Resource>, wanted: Value, read_only: &[&str]) -> Option<Value> {
+    let Some(existing) = existing else { return Some(wanted) };
+    let is_current = existing.state() != State::Failed && covers(existing.at("/properties"), &wanted["properties"]);
+    (!is_current).then(|| merged(existing, &wanted, read_only))
+}
+
+pub fn merged(existing: &Resource, wanted: &Value, read_only: &[&str]) -> Value {
+    let mut body = existing.body().as_object().cloned().unwrap_or_default();
+    strip(&mut body, read_only);
+    body.remove("id");
+    let mut body = Value::Object(body);
+    overlay(&mut body["properties"], &wanted["properties"]);
+    body
+}
+
+/// The read-only properties of a subnet, which is a child that is also written alone.
+pub fn child_read_only() -> &'static [&'static str] {
+    &CHILD_BACK_REFERENCES
+}
+
+fn strip(resource: &mut Map<String, Value>, read_only: &[&str]) {
+    resource.retain(|name, _| !READ_ONLY.contains(&name.as_str()));
+    let Some(Value::Object(properties)) = resource.get_mut("properties") else { return };
+    properties.retain(|name, _| !READ_ONLY.iter().chain(read_only).any(|hidden| hidden == name));
+    for child in properties.values_mut().filter_map(Value::as_array_mut).flatten().filter_map(Value::as_object_mut) {
+        strip(child, &CHILD_BACK_REFERENCES);
+    }
+}
+
+/// Azure adds defaults, reorders lists and changes letter case, none of which is a difference.
+fn covers(existing: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Object(members) => members.iter().all(|(name, member)| covers(&existing[name], member)),
+        Value::Array(items) => {
+            let present = existing.as_array().map_or(&[][..], Vec::as_slice);
+            let others_may_add = items.iter().all(Value::is_object);
+            (others_may_add || present.len() == items.len())
+                && items.iter().all(|item| present.iter().any(|candidate| covers(candidate, item)))
+        }
+        Value::String(text) => existing.as_str().is_some_and(|present| present.to_lowercase() == text.to_lowercase()),
+        _ => existing == wanted,
+    }
+}
+
+fn overlay(existing: &mut Value, wanted: &Value) {
+    match (existing, wanted) {
+        (Value::Object(present), Value::Object(members)) => {
+            for (name, member) in members {
+                overlay(present.entry(name).or_insert(Value::Null), member);
+            }
+        }
+        (Value::Array(present), Value::Array(items)) if items.iter().all(Value::is_object) => {
+            for item in items {
+                if !present.iter().any(|candidate| covers(candidate, item)) {
+                    present.retain(|candidate| item["name"].is_null() || !covers(&candidate["name"], &item["name"]));
+                    present.push(item.clone());
+                }
+            }
+        }
+        (existing, wanted) => *existing = wanted.clone(),
+    }
+}

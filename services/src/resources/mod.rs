@@ -1,0 +1,37 @@
+//! One module for each type of Azure resource.
+
+pub mod disk;
+pub mod extension;
+pub mod group;
+pub mod identity;
+pub mod instance;
+pub mod interface;
+pub mod load_balancer;
+mod merge;
+pub mod nat_gateway;
+pub mod nat_rule;
+pub mod public_ip;
+pub mod route_table;
+pub mod scale_set;
+mod scale_set_model;
+pub mod security_group;
+pub mod subnet;
+pub mod vm;
+mod vm_profile;
+pub mod vnet;
+
+pub use vm_profile::{BootstrapData, NodeProfile};
+
+use crate::arm::ResourceId;
+use crate::tags::Tags;
+
+const COMPUTE_API_VERSION: &str = "2024-07-01";
+const NETWORK_API_VERSION: &str = "2024-03-01";
+
+/// What all resources of one owner have in common.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Home {
+    pub group: ResourceId,
+    pub location: String,
+    pub tags: Tags,
+}

@@ -1,0 +1,56 @@
+//! A static public IPv4 address.
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::{Home, NETWORK_API_VERSION, merge};
+use crate::arm::{Arm, Error, Resource, ResourceId};
+use crate::reconciler::{Kind, Service};
+use crate::tags::Tags;
+use capvmss_api::json::compact;
+
+pub struct PublicIp<'a> {
+    pub home: &'a Home,
+    pub spec: &'a capvmss_api::PublicIp,
+    pub zones: &'a [String],
+}
+
+#[async_trait]
+impl Service for PublicIp<'_> {
+    fn kind(&self) -> Kind {
+        Kind::new("publicips", NETWORK_API_VERSION)
+    }
+
+    fn id(&self) -> ResourceId {
+        self.home.group.network("publicIPAddresses", &self.spec.name)
+    }
+
+    fn tags(&self) -> Option<Tags> {
+        Some(self.home.tags.named(&self.spec.name))
+    }
+
+    async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        let ip_tags: Vec<Value> =
+            self.spec.ip_tags.iter().map(|tag| json!({"ipTagType": tag.type_, "tag": tag.tag})).collect();
+        let dns_name = &self.spec.dns_name;
+        // Azure derives the full name from the label, so only the label is compared.
+        let dns = dns_name
+            .split('.')
+            .next()
+            .filter(|label| !label.is_empty())
+            .map(|label| json!({"domainNameLabel": label, "fqdn": existing.is_none().then_some(dns_name)}));
+        let wanted = compact(&json!({
+            "name": self.spec.name,
+            "location": self.home.location,
+            "sku": {"name": "Standard"},
+            "zones": self.zones,
+            "properties": {
+                "publicIPAddressVersion": "IPv4",
+                "publicIPAllocationMethod": "Static",
+                "dnsSettings": dns,
+                "ipTags": ip_tags,
+            },
+        }));
+        Ok(merge::wanted_body(existing, wanted, &["ipConfiguration"]))
+    }
+}

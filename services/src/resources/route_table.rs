@@ -1,0 +1,33 @@
+//! A route table. Its routes belong to cloud-provider-azure.
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::{Home, NETWORK_API_VERSION, merge};
+use crate::arm::{Arm, Error, Resource, ResourceId};
+use crate::reconciler::{Kind, Service};
+use crate::tags::Tags;
+
+pub struct RouteTable<'a> {
+    pub home: &'a Home,
+    pub name: &'a str,
+}
+
+#[async_trait]
+impl Service for RouteTable<'_> {
+    fn kind(&self) -> Kind {
+        Kind::new("routetables", NETWORK_API_VERSION)
+    }
+
+    fn id(&self) -> ResourceId {
+        self.home.group.network("routeTables", self.name)
+    }
+
+    fn tags(&self) -> Option<Tags> {
+        Some(self.home.tags.named(self.name))
+    }
+
+    async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        Ok(merge::wanted_body(existing, json!({"location": self.home.location, "properties": {}}), &["subnets"]))
+    }
+}

@@ -1,0 +1,257 @@
+//! The bodies of a scale set's writes, and the changes that Azure cannot make to one.
+
+use std::collections::BTreeSet;
+
+use capvmss_api::conditions::reason;
+use capvmss_api::json::compact;
+use capvmss_api::{NetworkInterface, Problems, storage_type};
+use serde_json::{Value, json};
+
+use super::vm_profile::{extension_properties, image_reference};
+use super::{BootstrapData, NodeProfile};
+use crate::arm::Resource;
+
+pub(super) const PROFILE: &str = "/properties/virtualMachineProfile";
+/// What cloud-provider-azure and others add to an IP configuration.
+const SHARED_LISTS: [&str; 4] = [
+    "loadBalancerBackendAddressPools",
+    "loadBalancerInboundNatPools",
+    "applicationGatewayBackendAddressPools",
+    "applicationSecurityGroups",
+];
+
+/// What a Uniform scale set should be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Model {
+    pub profile: NodeProfile,
+    pub revision: String,
+    pub zones: Vec<String>,
+    pub zone_balance: Option<bool>,
+    pub fault_domains: Option<i32>,
+    pub terminate_notice_minutes: Option<i64>,
+    /// Extensions that we added earlier and now remove.
+    pub dropped_extensions: BTreeSet<String>,
+}
+
+impl Model {
+    /// The whole set, without location, capacity or tags.
+    pub(super) fn body(&self, name: &str, bootstrap: &BootstrapData) -> Value {
+        let interfaces = self.profile.vm.network_interfaces.iter().enumerate();
+        let interfaces: Vec<Value> =
+            interfaces.map(|(index, interface)| self.interface(name, index, interface)).collect();
+        let mut profile = self.profile.properties(name, bootstrap);
+        profile["osProfile"]["computerNamePrefix"] = json!(name);
+        profile["networkProfile"] = json!({"networkInterfaceConfigurations": interfaces});
+        profile["extensionProfile"] = json!({});
+        if let Some(minutes) = self.terminate_notice_minutes {
+            let notice = json!({"enable": true, "notBeforeTimeout": format!("PT{minutes}M")});
+            profile["scheduledEventsProfile"] = json!({"terminateNotificationProfile": notice});
+        }
+        let mut body = compact(&json!({
+            "sku": {"name": self.profile.vm.vm_size, "tier": "Standard"},
+            "zones": self.zones,
+            "identity": self.profile.identity_body(),
+            "plan": self.profile.plan(),
+            "properties": {
+                "orchestrationMode": "Uniform",
+                "upgradePolicy": {"mode": "Manual"},
+                // Spare instances would join the cluster, and then vanish undrained.
+                "overprovision": false,
+                "singlePlacementGroup": false,
+                "zoneBalance": self.zone_balance.filter(|_| self.zones.len() > 1),
+                "platformFaultDomainCount": self.fault_domains,
+                "additionalCapabilities": self.profile.additional_capabilities(),
+                "virtualMachineProfile": profile,
+            },
+        }));
+        // Added after compacting, as an empty setting is the user's to give.
+        let extensions = self.extensions();
+        if !extensions.is_empty() {
+            body["properties"]["virtualMachineProfile"]["extensionProfile"]["extensions"] = json!(extensions);
+        }
+        body
+    }
+
+    fn extensions(&self) -> Vec<Value> {
+        let extensions = self.profile.extensions();
+        extensions
+            .iter()
+            .map(|extension| json!({"name": extension.name, "properties": extension_properties(extension)}))
+            .collect()
+    }
+
+    fn interface(&self, set: &str, index: usize, interface: &NetworkInterface) -> Value {
+        let configuration = |number: i64| {
+            json!({
+                "name": format!("ipConfig{number}"),
+                "properties": {
+                    "primary": number == 0,
+                    "privateIPAddressVersion": "IPv4",
+                    "subnet": self.profile.subnet(interface).reference(),
+                },
+            })
+        };
+        json!({
+            "name": format!("{set}-nic-{index}"),
+            "properties": {
+                "primary": index == 0,
+                "enableAcceleratedNetworking": interface.accelerated_networking,
+                "enableIPForwarding": true,
+                "ipConfigurations": (0..interface.private_ip_configs.unwrap_or(1)).map(configuration).collect::<Vec<_>>(),
+            },
+        })
+    }
+
+    /// Like [`Self::body`], for a set that exists. Azure keeps what a PUT omits and replaces each list that it
+    /// has, so this turns off what is no longer wanted, and repeats what others have added.
+    pub(super) fn update(&self, name: &str, bootstrap: &BootstrapData, live: &Resource) -> Value {
+        let mut body = self.body(name, bootstrap);
+        if body["identity"].is_null() && live.text("/identity/type").contains("UserAssigned") {
+            body["identity"] = json!({"type": "None"});
+        }
+        if live.at("/properties/additionalCapabilities/ultraSSDEnabled") == true
+            && self.profile.vm.ultra_ssd_enabled().is_none()
+        {
+            body["properties"]["additionalCapabilities"] = json!({"ultraSSDEnabled": false});
+        }
+        let (profile, live_profile) = (&mut body["properties"]["virtualMachineProfile"], live.at(PROFILE));
+        if live_profile["securityProfile"]["encryptionAtHost"] == true && !self.profile.vm.encrypts_at_host() {
+            profile["securityProfile"]["encryptionAtHost"] = json!(false);
+        }
+        if live_profile["scheduledEventsProfile"]["terminateNotificationProfile"]["enable"] == true
+            && self.terminate_notice_minutes.is_none()
+        {
+            profile["scheduledEventsProfile"] = json!({"terminateNotificationProfile": {"enable": false}});
+        }
+        if live_profile["billingProfile"].is_object() && profile["billingProfile"].is_null() {
+            profile["billingProfile"] = json!({"maxPrice": -1});
+        }
+        if self.profile.vm.data_disks.is_empty() {
+            profile["storageProfile"]["dataDisks"] = json!([]);
+        }
+        let mut extensions = self.extensions();
+        if !extensions.is_empty() || !self.dropped_extensions.is_empty() {
+            let live_extensions = live.items(&format!("{PROFILE}/extensionProfile/extensions"));
+            let is_ours = |other: &Value| {
+                named(&extensions, other).is_some()
+                    || other["name"].as_str().is_some_and(|name| self.dropped_extensions.contains(name))
+            };
+            let others: Vec<Value> = live_extensions.iter().filter(|other| !is_ours(other)).cloned().collect();
+            extensions.extend(others);
+            profile["extensionProfile"]["extensions"] = json!(extensions);
+        }
+        let live_interfaces = live.items(&format!("{PROFILE}/networkProfile/networkInterfaceConfigurations"));
+        for interface in
+            profile["networkProfile"]["networkInterfaceConfigurations"].as_array_mut().into_iter().flatten()
+        {
+            if let Some(live) = named(live_interfaces, interface) {
+                keep_additions(&mut interface["properties"], &live["properties"]);
+            }
+        }
+        body
+    }
+
+    /// Whether the set lacks a zone, or balances them differently.
+    pub(super) fn zones_differ(&self, live: &Resource) -> bool {
+        let live_zones = live.zones();
+        self.zones.iter().any(|zone| !live_zones.contains(zone))
+            || (self.zones.len() > 1
+                && self.zone_balance.unwrap_or(false) != (live.at("/properties/zoneBalance") == true))
+    }
+
+    /// The edits that Azure cannot make to this set.
+    pub fn conflicts(&self, live: &Resource) -> Problems {
+        let (vm, profile) = (&self.profile.vm, live.at(PROFILE));
+        let (disk, image) = (&profile["storageProfile"]["osDisk"], &profile["storageProfile"]["imageReference"]);
+        let differs = |live: &Value, wanted: &str| {
+            !wanted.is_empty() && live.as_str().is_some_and(|live| !live.eq_ignore_ascii_case(wanted))
+        };
+        let eviction = json!(vm.spot_vm_options.as_ref().and_then(|spot| spot.eviction_policy));
+        let is_marketplace = |reference: &Value| reference["publisher"].is_string();
+        let fault_domains = live.at("/properties/platformFaultDomainCount");
+        let changes = [
+            ("spec.template.spotVMOptions", vm.spot_vm_options.is_some() != (profile["priority"] == "Spot")),
+            (
+                "spec.template.spotVMOptions.evictionPolicy",
+                differs(&profile["evictionPolicy"], eviction.as_str().unwrap_or_default()),
+            ),
+            (
+                "spec.template.osDisk.diffDiskSettings",
+                vm.os_disk.diff_disk_settings.is_some() != disk["diffDiskSettings"].is_object(),
+            ),
+            (
+                "spec.template.osDisk.managedDisk.storageAccountType",
+                differs(&disk["managedDisk"]["storageAccountType"], storage_type(&vm.os_disk.managed_disk)),
+            ),
+            (
+                "spec.template.image (between the Marketplace and a gallery)",
+                vm.image
+                    .as_ref()
+                    .is_some_and(|wanted| is_marketplace(&image_reference(wanted)) != is_marketplace(image)),
+            ),
+            (
+                "spec.platformFaultDomainCount",
+                self.fault_domains.is_some_and(|count| fault_domains.is_number() && fault_domains != count),
+            ),
+            (
+                "MachinePool spec.failureDomains (to drop a zone)",
+                live.zones().iter().any(|zone| !self.zones.contains(zone)),
+            ),
+        ];
+        let mut problems = Problems::default();
+        for (field, _) in changes.into_iter().filter(|(_, changed)| *changed) {
+            let message = "Azure cannot change this on a scale set; set it back, or add a new pool and delete this one";
+            problems.add(reason::IMMUTABLE_FIELD, field, message);
+        }
+        problems
+    }
+
+    /// The fields in which a set that the Go provider made differs from its spec, since it left edits unapplied.
+    pub fn unapplied_fields(&self, live: &Resource) -> Vec<&'static str> {
+        let (vm, profile) = (&self.profile.vm, live.at(PROFILE));
+        let storage = &profile["storageProfile"];
+        let same = |live: &Value, wanted: &Value| live.to_string().eq_ignore_ascii_case(&wanted.to_string());
+        let image = vm.image.as_ref().map(image_reference).unwrap_or_default();
+        let interfaces = live.items(&format!("{PROFILE}/networkProfile/networkInterfaceConfigurations"));
+        let subnets: Vec<&Value> =
+            interfaces.iter().map(|live| &live["properties"]["ipConfigurations"][0]["properties"]["subnet"]).collect();
+        let wanted_subnets: Vec<Value> =
+            vm.network_interfaces.iter().map(|wanted| self.profile.subnet(wanted).reference()).collect();
+        let extensions = live.items(&format!("{PROFILE}/extensionProfile/extensions"));
+        let matches = [
+            ("vmSize", live.text("/sku/name").eq_ignore_ascii_case(&vm.vm_size)),
+            (
+                "image",
+                image
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .all(|(name, value)| same(&storage["imageReference"][name], value)),
+            ),
+            ("osDisk", vm.os_disk.disk_size_gb.is_none_or(|size| storage["osDisk"]["diskSizeGB"] == size)),
+            ("dataDisks", storage["dataDisks"].as_array().map_or(0, Vec::len) == vm.data_disks.len()),
+            ("networkInterfaces", same(&json!(subnets), &json!(wanted_subnets))),
+            ("vmExtensions", self.extensions().iter().all(|wanted| named(extensions, wanted).is_some())),
+        ];
+        matches.into_iter().filter(|(_, matches)| !matches).map(|(field, _)| field).collect()
+    }
+}
+
+/// The item that has the same name as `like`.
+fn named<'a>(items: &'a [Value], like: &Value) -> Option<&'a Value> {
+    let name = like["name"].as_str()?;
+    items.iter().find(|item| item["name"].as_str().is_some_and(|other| other.eq_ignore_ascii_case(name)))
+}
+
+fn keep_additions(interface: &mut Value, live: &Value) {
+    if let Some(group) = live.get("networkSecurityGroup") {
+        interface["networkSecurityGroup"] = group.clone();
+    }
+    let live_configurations = live["ipConfigurations"].as_array().map_or(&[][..], Vec::as_slice);
+    for configuration in interface["ipConfigurations"].as_array_mut().into_iter().flatten() {
+        let Some(live) = named(live_configurations, configuration) else { continue };
+        for (name, list) in SHARED_LISTS.iter().filter_map(|name| Some((name, live["properties"].get(name)?))) {
+            configuration["properties"][name] = list.clone();
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The parts of a request that single VMs and scale sets have in common.
+//!
+//! Bodies are JSON and not the SDK's compute models, which can hold neither a user-assigned identity's ID nor the
+//! empty list that removes a scale set's last data disk.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use capvmss_api::json::compact;
+use capvmss_api::*;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::arm::{Error, ResourceId};
+
+const ADMIN_USER: &str = "capi";
+const MAX_CUSTOM_DATA_BYTES: usize = 65_535;
+const BOOTSTRAP_CHECK: &str =
+    "timeout 300 sh -c 'until [ -f /run/cluster-api/bootstrap-success.complete ]; do sleep 5; done'";
+
+/// What a VM runs at first boot. It holds credentials.
+#[derive(Clone, Debug)]
+pub struct BootstrapData(SecretString);
+
+impl BootstrapData {
+    pub fn new(payload: &[u8]) -> Result<Self, Error> {
+        if payload.len() > MAX_CUSTOM_DATA_BYTES {
+            let size = payload.len();
+            return Err(Error::invalid(format!(
+                "the bootstrap data has {size} bytes, and Azure takes at most {MAX_CUSTOM_DATA_BYTES}; put fewer files into the bootstrap config"
+            )));
+        }
+        Ok(Self(BASE64_STANDARD.encode(payload).into()))
+    }
+
+    pub(super) fn encoded(&self) -> &str {
+        self.0.expose_secret()
+    }
+
+    /// Azure never returns the data, so a scale set carries this in a tag.
+    pub(super) fn hash(&self) -> String {
+        hex::encode(Sha256::digest(self.encoded()))
+    }
+}
+
+/// What a node is made of, with defaults resolved.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeProfile {
+    pub vm: VmSpec,
+    pub identity: VmIdentity,
+    /// The network that holds the subnets of `vm`.
+    pub vnet: ResourceId,
+    pub arm64: bool,
+}
+
+impl NodeProfile {
+    /// The properties that a VM and a scale set's VM profile share. `name` starts the names of the disks.
+    pub(super) fn properties(&self, name: &str, bootstrap: &BootstrapData) -> Value {
+        let vm = &self.vm;
+        let spot = vm.spot_vm_options.as_ref();
+        let price = spot.and_then(|spot| spot.max_price.as_ref()?.to_f64());
+        let boot_diagnostics = vm.boot_diagnostics().map(|boot| {
+            json!({"bootDiagnostics": {
+                "enabled": boot.storage_account_type != BootDiagnosticsStorage::Disabled,
+                "storageUri": boot.user_managed.as_ref().map(|account| &account.storage_account_uri),
+            }})
+        });
+        let key = BASE64_STANDARD.decode(vm.ssh_public_key.split_whitespace().collect::<String>()).unwrap_or_default();
+        compact(&json!({
+            "osProfile": {
+                "adminUsername": ADMIN_USER,
+                "customData": bootstrap.encoded(),
+                "linuxConfiguration": {
+                    "disablePasswordAuthentication": true,
+                    "ssh": {"publicKeys": [{
+                        "path": format!("/home/{ADMIN_USER}/.ssh/authorized_keys"),
+                        "keyData": String::from_utf8_lossy(&key),
+                    }]},
+                },
+            },
+            "storageProfile": {
+                "imageReference": vm.image.as_ref().map(image_reference),
+                "osDisk": {
+                    "createOption": "FromImage",
+                    "osType": vm.os_disk.os_type,
+                    "diskSizeGB": vm.os_disk.disk_size_gb,
+                    "caching": vm.os_disk.caching_type,
+                    "managedDisk": vm.os_disk.managed_disk,
+                    "diffDiskSettings": vm.os_disk.diff_disk_settings,
+                },
+                "dataDisks": vm.data_disks.iter().map(|disk| data_disk(name, disk)).collect::<Vec<_>>(),
+            },
+            "securityProfile": vm.security_profile,
+            "diagnosticsProfile": boot_diagnostics,
+            "priority": spot.map(|_| "Spot"),
+            "evictionPolicy": spot.and_then(|spot| spot.eviction_policy),
+            "billingProfile": price.map(|price| json!({"maxPrice": price})),
+        }))
+    }
+
+    pub(super) fn additional_capabilities(&self) -> Option<Value> {
+        self.vm.ultra_ssd_enabled().map(|enabled| json!({"ultraSSDEnabled": enabled}))
+    }
+
+    pub(super) fn identity_body(&self) -> Option<Value> {
+        let assigned = &self.identity.user_assigned_identities;
+        let ids: Map<String, Value> = assigned.iter().map(|identity| (identity.resource_id(), json!({}))).collect();
+        (!ids.is_empty()).then(|| json!({"type": "UserAssigned", "userAssignedIdentities": ids}))
+    }
+
+    /// The purchase plan, if the image needs one.
+    pub(super) fn plan(&self) -> Option<Value> {
+        let image = self.vm.image.as_ref()?;
+        let marketplace = image.marketplace.as_ref().filter(|image| image.third_party_image == Some(true));
+        let (publisher, offer, sku) = (marketplace.map(|image| (&image.publisher, &image.offer, &image.sku)))
+            .or_else(|| {
+                image.compute_gallery.as_ref()?.plan.as_ref().map(|plan| (&plan.publisher, &plan.offer, &plan.sku))
+            })
+            .or_else(|| image.shared_gallery.as_ref().map(|image| (&image.publisher, &image.offer, &image.sku)))?;
+        (!publisher.is_empty()).then(|| json!({"publisher": publisher, "product": offer, "name": sku}))
+    }
+
+    /// The user's extensions, then the bootstrap check if it is wanted.
+    pub fn extensions(&self) -> Vec<VmExtension> {
+        let check = self.vm.wants_bootstrap_extension().then(|| VmExtension {
+            name: "CAPZ.Linux.Bootstrapping".to_owned(),
+            publisher: "Microsoft.Azure.ContainerUpstream".to_owned(),
+            version: if self.arm64 { "1.1" } else { "1.0" }.to_owned(),
+            protected_settings: [("commandToExecute".to_owned(), BOOTSTRAP_CHECK.to_owned())].into(),
+            ..VmExtension::default()
+        });
+        self.vm.vm_extensions.iter().cloned().chain(check).collect()
+    }
+
+    pub fn subnet(&self, interface: &NetworkInterface) -> ResourceId {
+        self.vnet.child("subnets", &interface.subnet_name)
+    }
+}
+
+pub(super) fn extension_properties(extension: &VmExtension) -> Value {
+    let mut properties =
+        json!({"publisher": extension.publisher, "type": extension.name, "typeHandlerVersion": extension.version});
+    for (name, settings) in [("settings", &extension.settings), ("protectedSettings", &extension.protected_settings)] {
+        if !settings.is_empty() {
+            properties[name] = json!(settings);
+        }
+    }
+    properties
+}
+
+pub(super) fn data_disk_name(vm: &str, disk: &DataDisk) -> String {
+    format!("{vm}_{}", disk.name_suffix)
+}
+
+fn data_disk(vm: &str, disk: &DataDisk) -> Value {
+    json!({
+        "name": data_disk_name(vm, disk),
+        "createOption": "Empty",
+        "lun": disk.lun,
+        "diskSizeGB": disk.disk_size_gb,
+        "caching": disk.caching_type,
+        "managedDisk": disk.managed_disk,
+    })
+}
+
+pub(super) fn image_reference(image: &Image) -> Value {
+    let private = |subscription: &str, group: &str, gallery: &str, name: &str, version: &str| {
+        let definition = ResourceId::group(subscription, group).compute("galleries", gallery).child("images", name);
+        definition.child("versions", version).reference()
+    };
+    match image {
+        Image { marketplace: Some(image), .. } => {
+            json!({"publisher": image.publisher, "offer": image.offer, "sku": image.sku, "version": image.version})
+        }
+        Image { compute_gallery: Some(image), .. } if image.subscription_id.is_empty() => {
+            let ComputeGalleryImage { gallery, name, version, .. } = image;
+            json!({"communityGalleryImageId": format!("/CommunityGalleries/{gallery}/Images/{name}/Versions/{version}")})
+        }
+        Image { compute_gallery: Some(image), .. } => {
+            private(&image.subscription_id, &image.resource_group, &image.gallery, &image.name, &image.version)
+        }
+        Image { shared_gallery: Some(image), .. } => {
+            private(&image.subscription_id, &image.resource_group, &image.gallery, &image.name, &image.version)
+        }
+        Image { id, .. } => json!({"id": id}),
+    }
+}
+
+/// The inverse of [`image_reference`].
+pub(super) fn image_of(reference: &Value) -> Option<Image> {
+    let text = |name: &str| reference[name].as_str().map(str::to_owned);
+    if let Some(id) = text("communityGalleryImageId") {
+        let [_, _, gallery, _, name, _, version] =
+            id.split('/').map(str::to_owned).collect::<Vec<_>>().try_into().ok()?;
+        let gallery = ComputeGalleryImage { gallery, name, version, ..ComputeGalleryImage::default() };
+        return Some(Image { compute_gallery: Some(gallery), ..Image::default() });
+    }
+    if let Some(id) = text("id") {
+        return Some(Image { id, ..Image::default() });
+    }
+    let (publisher, offer, sku, version) = (text("publisher")?, text("offer")?, text("sku")?, text("version")?);
+    Some(Image {
+        marketplace: Some(MarketplaceImage { publisher, offer, sku, version, third_party_image: None }),
+        ..Image::default()
+    })
+}

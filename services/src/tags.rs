@@ -1,0 +1,127 @@
+//! Tags, and what they prove about who owns a resource.
+
+use std::collections::BTreeSet;
+
+use capvmss_api::conditions::reason;
+use capvmss_api::{StringMap, json};
+
+use crate::arm::{Class, Error, Resource};
+
+/// Names the object that owns a resource. The Go provider's tag names only the Cluster, without its namespace.
+pub const OWNER_TAG: &str = "capvmss-owner";
+const CAPZ_PREFIX: &str = "sigs.k8s.io_cluster-api-provider-azure";
+const MAX_VALUE_CHARS: usize = 256;
+
+/// The tags that an object wants on one of its resources.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tags {
+    cluster: String,
+    owner: String,
+    /// The user's tags, which the provider's own override.
+    given: StringMap,
+    own: StringMap,
+    /// Tags that we wrote earlier and now remove. Those of other writers stay.
+    dropped: BTreeSet<String>,
+}
+
+impl Tags {
+    /// `cluster` is the Cluster's name; the rest names the owning object.
+    pub fn owned_by(cluster: &str, namespace: &str, kind: &str, name: &str) -> Self {
+        let mut owner = format!("{namespace}/{kind}/{name}");
+        if owner.len() > MAX_VALUE_CHARS {
+            owner = format!("{namespace}/{kind}/hash_{}", json::digest(&name));
+        }
+        let tags = Self { cluster: cluster.to_owned(), owner: owner.clone(), ..Self::default() };
+        tags.with(OWNER_TAG, &owner).with(&tags.cluster_tag(), "owned")
+    }
+
+    /// Adds the user's tags, and the names of those that the user has removed.
+    #[must_use]
+    pub fn with_given(&self, given: &StringMap, dropped: BTreeSet<String>) -> Self {
+        let mut tags = self.clone();
+        tags.given.extend(given.clone());
+        tags.dropped.extend(dropped);
+        tags
+    }
+
+    #[must_use]
+    pub fn with(&self, name: &str, value: &str) -> Self {
+        let mut tags = self.clone();
+        tags.own.insert(name.to_owned(), value.to_owned());
+        tags
+    }
+
+    #[must_use]
+    pub fn named(&self, name: &str) -> Self {
+        self.with("Name", name)
+    }
+
+    #[must_use]
+    pub fn with_role(&self, role: &str) -> Self {
+        self.with(&format!("{CAPZ_PREFIX}_role"), role)
+    }
+
+    /// Adds the tag by which cloud-provider-azure knows the cluster's machines.
+    #[must_use]
+    pub fn for_node(&self) -> Self {
+        self.with(&format!("kubernetes.io_cluster_{}", self.cluster), "owned")
+    }
+
+    /// A resource is ours by our tag, or if the Go provider made it for this Cluster and nobody has adopted it.
+    pub fn check_owner(&self, existing: &Resource) -> Result<(), Error> {
+        let tags = existing.tags();
+        let whose = match (find(&tags, OWNER_TAG), find(&tags, &self.cluster_tag())) {
+            (Some(owner), _) if owner == self.owner => return Ok(()),
+            (None, Some("owned")) => return Ok(()),
+            (Some(owner), _) => format!("belongs to {owner}"),
+            (None, _) => format!("was not made for cluster {}", self.cluster),
+        };
+        let message = format!("exists already and {whose}, so it is left alone; choose another name or resource group");
+        Err(Error::new(Class::Invalid, reason::NOT_OWNED, message))
+    }
+
+    /// The wanted tags that `existing` lacks, or has with another value.
+    pub fn missing_from(&self, existing: &StringMap) -> StringMap {
+        self.wanted().into_iter().filter(|(name, value)| find(existing, name) != Some(value)).collect()
+    }
+
+    /// The tags of `existing` that we remove.
+    pub fn stale_in(&self, existing: &StringMap) -> StringMap {
+        let wanted = self.wanted();
+        let is_stale =
+            |name: &str| self.dropped.iter().any(|dropped| same(dropped, name)) && find(&wanted, name).is_none();
+        existing.clone().into_iter().filter(|(name, _)| is_stale(name)).collect()
+    }
+
+    /// All the tags that a resource should have after a write that replaces them.
+    pub fn applied_to(&self, existing: &StringMap) -> StringMap {
+        let (missing, stale) = (self.missing_from(existing), self.stale_in(existing));
+        let mut tags = existing.clone();
+        tags.retain(|name, _| !stale.contains_key(name) && find(&missing, name).is_none());
+        tags.extend(missing);
+        tags
+    }
+
+    fn wanted(&self) -> StringMap {
+        let mut wanted = self.own.clone();
+        for (name, value) in &self.given {
+            if find(&wanted, name).is_none() {
+                wanted.insert(name.clone(), value.clone());
+            }
+        }
+        wanted
+    }
+
+    fn cluster_tag(&self) -> String {
+        format!("{CAPZ_PREFIX}_cluster_{}", self.cluster)
+    }
+}
+
+/// Azure ignores the case of tag names.
+pub fn find<'a>(tags: &'a StringMap, name: &str) -> Option<&'a str> {
+    tags.iter().find(|(candidate, _)| same(candidate, name)).map(|(_, value)| value.as_str())
+}
+
+fn same(a: &str, b: &str) -> bool {
+    a.to_lowercase() == b.to_lowercase()
+}
