@@ -22,6 +22,9 @@ const MOST_MODELS: usize = 10;
 
 pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResult<Reply> {
     let (mut set, existing) = merged(world, request, address, "VirtualMachineScaleSet")?;
+    if existing.is_none() && set.properties()["orchestrationMode"] == "Flexible" {
+        return Err(ArmError::not_simulated("Flexible scale sets"));
+    }
     complete_settings(&mut set.body)?;
     complete_profile(world, &mut set)?;
     if let Some(existing) = &existing {
@@ -92,9 +95,6 @@ fn complete_settings(body: &mut Value) -> ArmResult<()> {
 }
 
 fn complete_profile(world: &World, set: &mut Resource) -> ArmResult<()> {
-    if world.get(set.id()).is_none() && set.properties()["orchestrationMode"] != "Uniform" {
-        return Err(ArmError::not_simulated("Flexible scale sets"));
-    }
     let mut profile = set.properties()["virtualMachineProfile"].clone();
     if profile["osProfile"]["computerNamePrefix"].is_null() {
         return Err(missing("virtualMachineProfile.osProfile.computerNamePrefix"));
