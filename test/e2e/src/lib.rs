@@ -1,1 +1,10 @@
-//! End-to-end tests and the demo.
+//! Drives a cluster in a sandbox as a user would, for the end-to-end tests and the demo.
+
+mod audit;
+mod cluster;
+mod manifests;
+mod objects;
+
+pub use cluster::Cluster;
+pub use manifests::{Manifests, merge};
+pub use objects::{Objects, condition, items, text};

@@ -1,0 +1,57 @@
+//! Judges a pool's history by the rules in docs/architecture.md. A wrongly replaced VM leaves a healthy end state.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Result, bail, ensure};
+use armsim::{ArmSim, VmEventKind};
+use serde_json::Value;
+
+use crate::{condition, items, text};
+
+#[derive(Default)]
+pub struct Audit {
+    /// The VM behind each provider ID that the pool has listed.
+    listed: HashMap<String, String>,
+    /// Cluster API drains nothing while it deletes a whole cluster.
+    pub expects_drains: bool,
+}
+
+impl Audit {
+    /// `pool` must have been read before this call, so that Azure's state is the newer one.
+    pub fn check(&mut self, azure: &ArmSim, set_name: &str, pool: &Value) -> Result<()> {
+        let ready = condition(pool, "Ready");
+        ensure!(
+            ready["status"] != "False" || !text(&ready["message"]).is_empty(),
+            "the pool waits and does not say why"
+        );
+
+        let vm_of = |id: &str| azure.resource(id).map(|instance| text(&instance["properties"]["vmId"]).to_owned());
+        let ids: BTreeSet<&str> = items(&pool["spec"]["providerIDList"]).iter().map(text).collect();
+        if let Some((id, _)) =
+            self.listed.iter().find(|(id, vm)| !ids.contains(id.as_str()) && vm_of(id).as_ref() == Some(vm))
+        {
+            bail!("{id} left providerIDList while its VM exists");
+        }
+        self.listed = ids.into_iter().filter_map(|id| Some((id.to_owned(), vm_of(id)?))).collect();
+
+        let events = azure.vm_events();
+        let set = format!("/virtualMachineScaleSets/{set_name}");
+        let writes: Vec<_> = azure.writes().into_iter().filter(|write| write.status < 300).collect();
+        for write in writes.iter().filter(|write| write.path.ends_with(&set) && write.method != "DELETE") {
+            ensure!(write.if_match.is_some() || write.if_none_match.is_some(), "an unconditional write: {write:?}");
+        }
+        let set_deleted = writes.iter().any(|write| write.method == "DELETE" && write.path.ends_with(&set));
+        let batches = writes.iter().filter(|write| write.path.ends_with(&format!("{set}/delete")));
+        let named: BTreeSet<&str> = batches.flat_map(|write| items(&write.body["instanceIds"])).map(text).collect();
+        for event in events.iter().filter(|event| event.provider_id.contains(&format!("{set}/"))) {
+            ensure!(event.kind != VmEventKind::JoinRefused, "an instance could not join: {event:?}");
+            if event.kind == VmEventKind::DeleteAccepted {
+                let id = event.provider_id.rsplit('/').next().unwrap_or_default();
+                ensure!(named.contains(id) || set_deleted, "an instance was removed without being named: {event:?}");
+                let drained = event.node.is_none_or(|node| node.cordoned && node.pods == 0);
+                ensure!(drained || !self.expects_drains, "an instance was removed undrained: {event:?}");
+            }
+        }
+        Ok(())
+    }
+}

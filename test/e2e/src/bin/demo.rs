@@ -1,0 +1,83 @@
+//! Plays the main job in a sandbox: create a cluster, scale its pool through a crash, and delete it.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use armsim::{ArmSim, Fault, VmEventKind};
+use e2e::{Cluster, items};
+use sandbox::{Options, Sandbox};
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    // Dropping the sandbox stops its programs and removes its files.
+    tokio::select! {
+        outcome = play() => outcome,
+        _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
+    }
+}
+
+async fn play() -> Result<()> {
+    let start = Instant::now();
+    let step = |text: &str| println!("[{:>3} s] {text}", start.elapsed().as_secs());
+    step("Starting Kubernetes, Cluster API and the Azure simulator, and running clusterctl init");
+    let sandbox = Sandbox::start(Options::default()).await?;
+    let (azure, cluster) = (sandbox.armsim(), Cluster::new(&sandbox, "default", "demo"));
+    let before = azure.resources();
+    let mut calls = Calls { azure, counted: 0 };
+
+    step("Creating a cluster with 3 workers");
+    sandbox.apply(&cluster.generate(3, &["--infrastructure=vmss"], &[]).await?).await?;
+    cluster.settled(3).await?;
+    calls.show("3 Nodes are Ready");
+
+    step("Scaling to 6, and killing the manager while Azure is at work");
+    let slow_growth = azure.add_fault(Fault::hold("PATCH", "/virtualMachineScaleSets/"));
+    cluster.scale(6).await?;
+    let has_token =
+        async || Ok(!items(&cluster.azure_pool().await?["status"]["longRunningOperationStates"]).is_empty());
+    cluster.until("the growth has begun", has_token).await?;
+    sandbox.kill_manager();
+    let writes = azure.writes().len();
+    step("Restarting the manager");
+    sandbox.restart_manager(&[]).await?;
+    azure.clear_fault(slow_growth);
+    cluster.settled(6).await?;
+    ensure!(azure.writes().len() == writes, "the manager repeated a write after its restart");
+    calls.show("6 Nodes are Ready, and no write was repeated");
+
+    step("Scaling to 2, with a Pod on each Node");
+    cluster.run_pods().await?;
+    cluster.scale(2).await?;
+    cluster.settled(2).await?;
+    calls.show(&format!("{} Nodes were drained, and then deleted by name", cluster.events(VmEventKind::Deleted).len()));
+
+    step("clusterctl describe cluster demo");
+    println!("{}", sandbox.clusterctl(&["describe", "cluster", "demo"], &[]).await?);
+    println!("The control plane shows as unavailable because the simulated VMs run no etcd.\n");
+
+    step("Deleting the cluster");
+    cluster.delete().await?;
+    ensure!(azure.resources() == before, "resources are left in Azure");
+    calls.show("Nothing is left in Azure or Kubernetes");
+    step(&format!("Done, with {} Azure calls in all", calls.counted));
+    Ok(())
+}
+
+struct Calls<'a> {
+    azure: &'a ArmSim,
+    counted: usize,
+}
+
+impl Calls<'_> {
+    /// Prints an outcome, with the calls that were made since the last.
+    fn show(&mut self, outcome: &str) {
+        let mut by_method: BTreeMap<String, usize> = BTreeMap::new();
+        for request in self.azure.requests().into_iter().skip(self.counted) {
+            *by_method.entry(request.method).or_default() += 1;
+            self.counted += 1;
+        }
+        let counts: Vec<String> = by_method.iter().map(|(method, count)| format!("{count} {method}")).collect();
+        println!("        {outcome}. Azure calls: {}", counts.join(", "));
+    }
+}

@@ -1,0 +1,75 @@
+//! Kubernetes objects as JSON.
+
+use anyhow::Result;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::Value;
+
+/// The objects of one namespace, or with an empty name those that have none.
+pub struct Objects {
+    pub client: Client,
+    pub namespace: String,
+}
+
+impl Objects {
+    pub async fn get(&self, kind: &str, name: &str) -> Result<Value> {
+        Ok(serde_json::to_value(self.api(kind).get_opt(name).await?)?)
+    }
+
+    pub async fn list(&self, kind: &str, labels: &str) -> Result<Vec<Value>> {
+        let list = self.api(kind).list(&ListParams::default().labels(labels)).await?;
+        Ok(list.iter().map(serde_json::to_value).collect::<Result<_, _>>()?)
+    }
+
+    pub async fn create(&self, object: &Value) -> Result<()> {
+        self.api(text(&object["kind"])).create(&Default::default(), &serde_json::from_value(object.clone())?).await?;
+        Ok(())
+    }
+
+    pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<()> {
+        self.api(kind).patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        Ok(())
+    }
+
+    pub async fn patch_status(&self, kind: &str, name: &str, status: Value) -> Result<()> {
+        let patch = Patch::Merge(serde_json::json!({"status": status}));
+        self.api(kind).patch_status(name, &PatchParams::default(), &patch).await?;
+        Ok(())
+    }
+
+    pub async fn delete(&self, kind: &str, name: &str) -> Result<()> {
+        self.api(kind).delete(name, &Default::default()).await?;
+        Ok(())
+    }
+
+    fn api(&self, kind: &str) -> Api<DynamicObject> {
+        let (group, version) = match kind {
+            "Cluster" | "Machine" | "MachinePool" | "MachineHealthCheck" => ("cluster.x-k8s.io", "v1beta2"),
+            "KubeadmConfig" => ("bootstrap.cluster.x-k8s.io", "v1beta2"),
+            "KubeadmControlPlane" => ("controlplane.cluster.x-k8s.io", "v1beta2"),
+            "PodDisruptionBudget" => ("policy", "v1"),
+            _ if kind.starts_with("Azure") => ("infrastructure.cluster.x-k8s.io", "v1beta1"),
+            _ => ("", "v1"),
+        };
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        match self.namespace.as_str() {
+            "" => Api::all_with(self.client.clone(), &resource),
+            namespace => Api::namespaced_with(self.client.clone(), namespace, &resource),
+        }
+    }
+}
+
+/// The string, or `""`.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The list, or an empty one.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The condition of this type, or null.
+pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+    items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
+}
