@@ -9,7 +9,7 @@ use crate::{
     groups,
     json::{Json, guid},
     message::{Reply, Request},
-    network,
+    network, roles,
     route::{Kind, Route},
     tags,
     world::{Resource, World},
@@ -43,9 +43,13 @@ impl World {
             }
             ("GET", Route::Collection { group, kind }) => {
                 groups::enter(self, request, &group)?;
-                self.list(request, &group, |other| other == kind)
+                match kind {
+                    Kind::Vm => compute::list_vms(self, request, &group),
+                    _ => self.list(request, &group, |other| other == kind),
+                }
             }
             (_, Route::Group { id }) => groups::serve(self, request, &id),
+            (_, Route::RoleAssignments { scope, name }) => roles::serve(self, request, &scope, name.as_deref()),
             (_, Route::Tags { scope }) => tags::serve(self, request, &scope),
             (method, Route::Resource { address, rest }) => {
                 groups::enter(self, request, &address.group)?;

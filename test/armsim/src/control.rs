@@ -1,9 +1,12 @@
 //! The `/_sim/` routes: the methods of [`ArmSim`] over HTTP. They need no token.
 
+use std::time::Duration;
+
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
+    compute::PowerState,
     error::{ArmError, ArmResult},
     handle::ArmSim,
     json::merge,
@@ -14,6 +17,34 @@ use crate::{
 #[serde(deny_unknown_fields)]
 struct Subject {
     id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PowerChange {
+    id: String,
+    state: PowerState,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ProvisioningFailure {
+    id: String,
+    code: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FailingVms {
+    count: u32,
+    code: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SlowEviction {
+    id: String,
+    ms: Option<u64>,
 }
 
 pub fn serve(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<Reply> {
@@ -52,6 +83,23 @@ fn act(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<()> {
         ("POST", [verb @ ("evict" | "remove")]) => {
             let Subject { id } = read(request)?;
             sim.world.lock().take_vm(&id, *verb == "evict")?;
+        }
+        ("POST", ["evictions"]) => {
+            let SlowEviction { id, ms } = read(request)?;
+            sim.world.lock().evict_slowly(&id, ms.map(Duration::from_millis))?;
+        }
+        ("DELETE", ["evictions"]) => sim.release_evictions(),
+        ("POST", ["power"]) => {
+            let PowerChange { id, state } = read(request)?;
+            sim.world.lock().set_power(&id, state)?;
+        }
+        ("POST", ["provisioning-failed"]) => {
+            let ProvisioningFailure { id, code } = read(request)?;
+            sim.world.lock().set_provisioning_failed(&id, code.as_deref())?;
+        }
+        ("POST", ["fail-next-vms"]) => {
+            let FailingVms { count, code } = read(request)?;
+            sim.fail_next_vms(count, &code);
         }
         _ => return Err(ArmError::not_found(&request.path)),
     }

@@ -1,6 +1,6 @@
 //! The typed way for a test to watch and steer the simulator.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::{
-    App, Fault, FaultId, FaultStatus, Identity, RequestRecord, Settings, Stock, VmEvent, WriteRecord, error::ArmError,
-    message::Request, network, references::part, route::id_prefix, world::World,
+    App, Fault, FaultId, FaultStatus, Identity, PowerState, RequestRecord, Settings, Stock, VmEvent, WriteRecord,
+    error::ArmError, message::Request, network, references::part, route::id_prefix, world::World,
 };
 
 /// A running simulator. Clones share it.
@@ -44,19 +44,23 @@ impl ArmSim {
         self.world.lock().journal.vm_events.clone()
     }
 
-    /// Every group, resource, subnet, inbound NAT rule and instance, each as its GET returns it.
+    /// Every group, resource, subnet, inbound NAT rule, instance and role assignment, each as its GET returns it.
     pub fn resources(&self) -> Vec<Value> {
         let world = self.world.lock();
         let with_children = |body: Value| {
             let children = network::addressable_children(&body);
             std::iter::once(body).chain(children)
         };
-        world.all().map(|resource| world.render(resource, false)).flat_map(with_children).collect()
+        let resources = world.all().map(|resource| world.render(resource, false)).flat_map(with_children);
+        resources.chain(world.roles.all().cloned()).collect()
     }
 
     /// One resource or child, by resource ID or provider ID. A VM comes with its instance view.
     pub fn resource(&self, id: &str) -> Option<Value> {
         let (world, id) = (self.world.lock(), id.trim_start_matches("azure://"));
+        if let Some(assignment) = world.roles.all().find(|assignment| part(assignment, id).is_some()) {
+            return Some(assignment.clone());
+        }
         let owner = world.get(id).or_else(|| world.get(id_prefix(id, 8)))?;
         part(&world.render(owner, true), id).cloned()
     }
@@ -116,6 +120,31 @@ impl ArmSim {
     /// Makes any VM or instance disappear at once. Takes a resource ID or a provider ID.
     pub fn remove_vm(&self, id: &str) -> Result<()> {
         self.world.lock().take_vm(id, false).map_err(describe)
+    }
+
+    /// Evicts a Spot VM whose policy is `Delete`. It shows as `Deleting` for `time`, or until it is released.
+    pub fn evict_vm_slowly(&self, id: &str, time: Option<Duration>) -> Result<()> {
+        self.world.lock().evict_slowly(id, time).map_err(describe)
+    }
+
+    /// Ends every slow eviction.
+    pub fn release_evictions(&self) {
+        self.world.lock().release_evictions();
+    }
+
+    /// Changes the power of a VM that has booted. Its Node is ready only while it runs.
+    pub fn set_power(&self, id: &str, state: PowerState) -> Result<()> {
+        self.world.lock().set_power(id, state).map_err(describe)
+    }
+
+    /// Marks a VM `Failed` with this code, or `Succeeded` without one. Its power and its Node stay as they are.
+    pub fn set_provisioning_failed(&self, id: &str, code: Option<&str>) -> Result<()> {
+        self.world.lock().set_provisioning_failed(id, code).map_err(describe)
+    }
+
+    /// The next `count` new VMs fail late with this code, and never join. Replaces any earlier count.
+    pub fn fail_next_vms(&self, count: u32, code: &str) {
+        self.world.lock().mishaps.failing = (count, code.into());
     }
 
     /// Adds an app, or replaces the one with its client ID.

@@ -1,5 +1,7 @@
 //! Managed identities: user-assigned ones as resources, and their use by VMs and scale sets.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -40,6 +42,14 @@ impl World {
         id
     }
 
+    /// `None` if no identity has this principal.
+    pub fn is_principal_replicated(&self, id: &str) -> Option<bool> {
+        let owner =
+            self.all().find(|it| it.body["identity"]["principalId"] == id || it.properties()["principalId"] == id)?;
+        let lag = Duration::from_millis(self.settings.principal_lag_ms);
+        Some(owner.hidden.principal_since.is_none_or(|since| since.elapsed() >= lag))
+    }
+
     /// Checks the `identity` of a VM or scale set, and fills in the principals.
     pub fn assign_identities(&self, body: &mut Value) -> ArmResult<()> {
         let Some(mut identity) = body.remove_field("identity") else { return Ok(()) };
@@ -50,6 +60,9 @@ impl World {
         if kind.contains("SystemAssigned") {
             identity.set_default("principalId", guid());
             identity.set_default("tenantId", uuid::Uuid::nil().to_string());
+        } else {
+            identity.remove_field("principalId");
+            identity.remove_field("tenantId");
         }
         let assigned = identity.get_mut("userAssignedIdentities").and_then(Value::as_object_mut);
         if assigned.as_ref().is_some_and(|assigned| !assigned.is_empty()) != kind.contains("UserAssigned") {

@@ -41,6 +41,12 @@ pub enum VmEventKind {
     Deleted,
     /// Evicted or removed by a test, with no ARM request.
     Evicted,
+    /// Stopped or deallocated by a test.
+    Stopped,
+    /// Started again, or upgraded to a model with another size.
+    Restarted,
+    /// Upgraded to a model with another image.
+    Reimaged,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -20,6 +20,7 @@ mod network;
 mod operations;
 mod paging;
 mod references;
+mod roles;
 mod route;
 mod schema;
 mod server;
@@ -28,7 +29,7 @@ mod tags;
 pub mod tls;
 mod world;
 
-pub use compute::Stock;
+pub use compute::{PowerState, Stock};
 pub use entra::App;
 pub use faults::{Effect, Fault, FaultId, FaultStatus};
 pub use guest::Workload;

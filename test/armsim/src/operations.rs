@@ -148,6 +148,7 @@ impl World {
 
     /// Finishes the operations whose time has come.
     pub fn advance(&mut self) {
+        self.end_due_evictions();
         let now = Instant::now();
         let is_due =
             |it: &Running, world: &World| it.due <= now && !it.hold.is_some_and(|id| world.faults.is_active(id));

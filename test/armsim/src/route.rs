@@ -42,6 +42,7 @@ const TYPES: [(Kind, &str); 14] = [
 
 const RESOURCES_VERSIONS: &str = "2019-10-01 2020-06-01 2021-04-01 2022-09-01 2023-07-01 2024-03-01 2024-11-01";
 const IDENTITY_VERSIONS: &str = "2018-11-30 2023-01-31 2024-11-30";
+const ROLE_VERSIONS: &str = "2022-04-01";
 const SKU_VERSIONS: &str = "2019-04-01 2021-07-01";
 const DISK_VERSIONS: &str = "2022-07-02 2023-01-02 2023-04-02 2023-10-02 2024-03-02 2025-01-02";
 const COMPUTE_VERSIONS: &str =
@@ -111,6 +112,10 @@ pub enum Route {
     Tags {
         scope: String,
     },
+    RoleAssignments {
+        scope: String,
+        name: Option<String>,
+    },
     Skus,
     Operation {
         id: String,
@@ -127,6 +132,7 @@ impl Route {
         })?;
         let versions = match &route {
             Self::Operation { .. } => return Ok(route),
+            Self::RoleAssignments { .. } => ROLE_VERSIONS,
             Self::Skus => SKU_VERSIONS,
             Self::Collection { kind, .. } | Self::Resource { address: Address { kind, .. }, .. } => kind.api_versions(),
             _ => RESOURCES_VERSIONS,
@@ -159,10 +165,15 @@ impl Route {
             let known = TYPES.iter().find(|(kind, known)| *kind != Kind::Group && known.eq_ignore_ascii_case(&wanted));
             known.map(|(kind, _)| *kind).ok_or_else(|| request.unsupported())
         };
+        let scope = |suffix: usize| format!("/{}", given[..given.len() - suffix].join("/"));
         Ok(match tail {
-            [.., "providers", "microsoft.resources", "tags", "default"] => {
-                Self::Tags { scope: format!("/{}", given[..given.len() - 4].join("/")) }
+            [.., "providers", "microsoft.authorization", "roleassignments"] => {
+                Self::RoleAssignments { scope: scope(3), name: None }
             }
+            [.., "providers", "microsoft.authorization", "roleassignments", name] => {
+                Self::RoleAssignments { scope: scope(4), name: Some((*name).into()) }
+            }
+            [.., "providers", "microsoft.resources", "tags", "default"] => Self::Tags { scope: scope(4) },
             ["providers", "microsoft.compute", "skus"] => Self::Skus,
             ["providers", _, "locations", _, "operations", id] => {
                 Self::Operation { id: (*id).into(), is_result: request.parameter("monitor") == Some("true") }

@@ -1,6 +1,6 @@
 //! Switches for speed, and for behaviour on which Azure varies or is undocumented.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,14 @@ pub struct Settings {
     /// One absent or deleting instance fails a whole batch delete; otherwise it is skipped.
     pub inactive_instance_fails_batch: bool,
     pub token_lifetime_seconds: u32,
+    /// Flexible scale sets have the limit of 10 models too.
+    pub flexible_model_limit: bool,
+    /// How long a new principal is unknown to a role assignment that does not state its type.
+    pub principal_lag_ms: u64,
+    /// VMs whose image reference contains one of these run, but never become Nodes.
+    pub never_join_images: Vec<String>,
+    /// Added to a scale set after each write to it.
+    pub policy_tags: BTreeMap<String, String>,
 }
 
 impl Default for Settings {
@@ -40,6 +48,10 @@ impl Default for Settings {
             reuse_instance_ids: false,
             inactive_instance_fails_batch: true,
             token_lifetime_seconds: 3599,
+            flexible_model_limit: false,
+            principal_lag_ms: 0,
+            never_join_images: vec![],
+            policy_tags: BTreeMap::new(),
         }
     }
 }

@@ -55,12 +55,27 @@ pub fn serve(world: &mut World, request: &Request, scope: &str) -> ArmResult<Rep
         resource.body["tags"] = tags.clone();
         resource.raise_etag();
     }
-    Ok(Reply::ok(json!({
+    let reply = Reply::ok(json!({
         "id": format!("{}/providers/Microsoft.Resources/tags/default", resource.id()),
         "name": "default",
         "type": "Microsoft.Resources/tags",
         "properties": {"tags": tags},
-    })))
+    }));
+    if request.method != "GET" {
+        apply_policy(world, scope);
+    }
+    Ok(reply)
+}
+
+/// Adds the policy's tags to a scale set that was just written, so that the writer's ETag is already stale.
+pub fn apply_policy(world: &mut World, id: &str) {
+    let policy = json!({"properties": {"tags": world.settings.policy_tags}});
+    let Some(set) = world.get_mut(id).filter(|set| set.kind == Kind::ScaleSet) else { return };
+    let current = Value::Object(set.body["tags"].as_object().cloned().unwrap_or_default());
+    if let Some(tags) = apply(&current, "Merge", &policy).ok().filter(|tags| *tags != current) {
+        set.body["tags"] = tags;
+        set.raise_etag();
+    }
 }
 
 fn apply(current: &Value, operation: &str, body: &Value) -> ArmResult<Value> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     catalogue::Catalogue,
-    compute::Stock,
+    compute::{Mishaps, Stock},
     entra::Entra,
     error::{ArmError, ArmResult},
     faults::Faults,
@@ -15,7 +15,8 @@ use crate::{
     json::{Json, guid},
     operations::Operations,
     references::{self, Reference},
-    route::{Address, Kind, last_segment},
+    roles::Roles,
+    route::{Address, Kind, id_prefix, last_segment},
     settings::Settings,
 };
 
@@ -24,6 +25,7 @@ pub enum Power {
     #[default]
     NeverStarted,
     Running,
+    Stopped,
     Deallocated,
 }
 
@@ -35,6 +37,12 @@ pub struct Hidden {
     /// The number of a scale set's model, or of the one that an instance was made from.
     pub model: u64,
     pub next_instance_id: u64,
+    /// A VM's rank in its scale set; scale-in takes the highest.
+    pub ordinal: u64,
+    /// The failure that a VM's first boot ends in. Such a VM never joins.
+    pub doom: Option<ArmError>,
+    /// When the system-assigned principal was made.
+    pub principal_since: Option<Instant>,
     /// The capacity that reads of a scale set still show, and when its deletes last ended.
     pub stale_capacity: Option<(u64, Instant)>,
 }
@@ -77,6 +85,22 @@ impl Resource {
         self.state() == "Deleting"
     }
 
+    pub fn is_flexible(&self) -> bool {
+        self.properties()["orchestrationMode"] == "Flexible"
+    }
+
+    /// The ID of the scale set that a VM or instance belongs to.
+    pub fn scale_set(&self) -> Option<&str> {
+        match self.kind {
+            Kind::Instance => Some(id_prefix(self.id(), 8)),
+            _ => self.properties()["virtualMachineScaleSet"]["id"].as_str(),
+        }
+    }
+
+    pub fn is_member_of(&self, set: &str) -> bool {
+        self.scale_set().is_some_and(|own| own.eq_ignore_ascii_case(set))
+    }
+
     pub fn set_state(&mut self, state: &str) {
         self.body["properties"]["provisioningState"] = json!(state);
     }
@@ -107,6 +131,8 @@ pub struct World {
     pub operations: Operations,
     pub journal: Journal,
     pub guests: Guests,
+    pub mishaps: Mishaps,
+    pub roles: Roles,
     /// Keyed by lower-case ID.
     resources: BTreeMap<String, Resource>,
 }
@@ -143,13 +169,21 @@ impl World {
         self.resources.range(prefix.clone()..).take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, it)| it)
     }
 
-    /// The IDs of a resource and of everything below it.
+    /// The instances of a Uniform scale set, or the VMs of a Flexible one.
+    pub fn members<'a>(&'a self, set: &str) -> impl Iterator<Item = &'a Resource> + use<'a> {
+        let (vms, set) = (format!("{}/providers/{}", id_prefix(set, 4), Kind::Vm.type_name()), set.to_owned());
+        self.below(&set).chain(self.below(&vms)).filter(move |vm| vm.is_member_of(&set))
+    }
+
+    /// The IDs of a resource, of everything below it, and of its VMs if it is a Flexible scale set.
     pub fn family(&self, id: &str) -> Vec<String> {
-        self.get(id).into_iter().chain(self.below(id)).map(|resource| resource.id().into()).collect()
+        let vms = self.members(id).filter(|member| member.kind == Kind::Vm);
+        self.get(id).into_iter().chain(self.below(id)).chain(vms).map(|resource| resource.id().into()).collect()
     }
 
     /// Removes a resource and everything below it, and stops the VMs among them.
     pub fn remove(&mut self, id: &str) {
+        self.roles.remove_within(id);
         for id in self.family(id) {
             self.note_deleted(&id);
             self.resources.remove(&id.to_ascii_lowercase());

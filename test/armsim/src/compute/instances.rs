@@ -1,31 +1,32 @@
-//! The instances of a Uniform scale set.
+//! The members of a scale set: Uniform instances, and the part of their life that Flexible VMs share.
 
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{UPDATE_SECONDS, check_not_deleting, extensions::parent_not_found, render, view, zones};
+use super::{UPDATE_SECONDS, check_not_deleting, extensions::parent_not_found, flexible, render, view, vms, zones};
 use crate::{
     error::{ArmError, ArmResult},
+    journal::VmEventKind,
     json::{Json, drop_nulls, guid, now},
     message::{Reply, Request},
-    route::{Address, Kind, id_prefix, last_segment},
+    route::{Address, Kind, last_segment},
     schema,
     world::{Resource, World},
 };
 
 /// An instance's resource ID, and the `vmId` that tells it from a later one under the same ID.
 pub struct Member {
-    id: String,
+    pub id: String,
     vm_id: Value,
 }
 
 impl Member {
-    fn of(instance: &Resource) -> Self {
+    pub fn of(instance: &Resource) -> Self {
         Self { id: instance.id().into(), vm_id: instance.properties()["vmId"].clone() }
     }
 
-    fn find<'a>(&self, world: &'a World) -> Option<&'a Resource> {
+    pub fn find<'a>(&self, world: &'a World) -> Option<&'a Resource> {
         world.get(&self.id).filter(|instance| instance.properties()["vmId"] == self.vm_id)
     }
 }
@@ -39,7 +40,7 @@ fn number_of(id: &str) -> u64 {
 }
 
 fn active<'a>(world: &'a World, set: &str) -> impl Iterator<Item = &'a Resource> + use<'a> {
-    world.below(set).filter(|instance| !instance.is_deleting())
+    world.members(set).filter(|instance| !instance.is_deleting())
 }
 
 fn count_in_zone(world: &World, set: &Resource, zone: &Value) -> usize {
@@ -49,6 +50,12 @@ fn count_in_zone(world: &World, set: &Resource, zone: &Value) -> usize {
 pub fn serve(world: &mut World, request: &Request, address: &Address, tail: &[&str], seconds: u32) -> ArmResult<Reply> {
     let set = world.get(&address.id).cloned().ok_or_else(|| parent_not_found(address))?;
     let method = request.method.as_str();
+    if set.is_flexible() {
+        return match (method, tail) {
+            ("GET", []) => flexible::list_names(world, request, &set),
+            _ => Err(request.unsupported()),
+        };
+    }
     let [number, action @ ..] = tail else {
         return if method == "GET" { world.list(request, set.id(), |_| true) } else { Err(request.unsupported()) };
     };
@@ -74,11 +81,11 @@ pub fn serve(world: &mut World, request: &Request, address: &Address, tail: &[&s
 pub fn resize(world: &mut World, set: &mut Resource) -> (Vec<Member>, Vec<Member>) {
     let capacity = set.body["sku"]["capacity"].as_u64().unwrap_or_default() as usize;
     let count = active(world, set.id()).count();
-    let added = (count..capacity).map(|_| add(world, set)).collect();
+    let added = (count..capacity).filter_map(|_| add(world, set)).collect();
     let mut removed = vec![];
     for _ in capacity..count {
         // Azure's default: the fullest zone first, then the highest ID.
-        let rank = |it: &&Resource| (count_in_zone(world, set, &it.body["zones"][0]), number_of(it.id()));
+        let rank = |it: &&Resource| (count_in_zone(world, set, &it.body["zones"][0]), it.hidden.ordinal);
         if let Some(victim) = active(world, set.id()).max_by_key(rank).map(Member::of) {
             world.mark_deleting(&victim.id);
             removed.push(victim);
@@ -87,12 +94,24 @@ pub fn resize(world: &mut World, set: &mut Resource) -> (Vec<Member>, Vec<Member
     (added, removed)
 }
 
-fn add(world: &mut World, set: &mut Resource) -> Member {
+fn add(world: &mut World, set: &mut Resource) -> Option<Member> {
+    let zone = zones(&set.body).into_iter().min_by_key(|zone| (count_in_zone(world, set, &json!(zone)), *zone));
+    let zone = zone.map(str::to_owned);
+    let id = if set.is_flexible() {
+        set.hidden.next_instance_id += 1;
+        flexible::add(world, set, zone.as_deref(), set.hidden.next_instance_id)
+    } else {
+        add_uniform(world, set, zone.as_deref())
+    };
+    world.welcome_vm(&id);
+    world.get(&id).map(Member::of)
+}
+
+fn add_uniform(world: &mut World, set: &mut Resource, zone: Option<&str>) -> String {
     let first = if world.settings.reuse_instance_ids { 0 } else { set.hidden.next_instance_id };
     let number = (first..u64::MAX).find(|number| world.get(&instance_id(set, number)).is_none()).unwrap_or(first);
     // Azure leaves gaps, so nobody may count on consecutive IDs.
     set.hidden.next_instance_id = set.hidden.next_instance_id.max(number + 1 + number % 2);
-    let zone = zones(&set.body).into_iter().min_by_key(|zone| (count_in_zone(world, set, &json!(zone)), *zone));
     let body = json!({
         "location": set.location(),
         "instanceId": number.to_string(),
@@ -102,10 +121,9 @@ fn add(world: &mut World, set: &mut Resource) -> Member {
     let mut instance = Resource::new(Kind::Instance, &instance_id(set, number), body);
     instance.body["name"] = json!(format!("{}_{number}", set.body["name"].text()));
     apply_model(set, &mut instance, "Creating");
-    let member = Member::of(&instance);
+    instance.hidden.ordinal = number;
     world.store(instance);
-    world.note_created(&member.id);
-    member
+    instance_id(set, number)
 }
 
 fn apply_model(set: &Resource, instance: &mut Resource, state: &str) {
@@ -135,7 +153,7 @@ fn apply_model(set: &Resource, instance: &mut Resource, state: &str) {
     instance.raise_etag();
 }
 
-fn base36(number: u64) -> String {
+pub fn base36(number: u64) -> String {
     let digit = |place| char::from_digit((number / 36_u64.pow(place) % 36) as u32, 36);
     (0..6).rev().filter_map(digit).collect::<String>().to_ascii_uppercase()
 }
@@ -157,7 +175,7 @@ pub fn finish_deleting(world: &mut World, set: &str, members: &[Member], failure
     for member in members {
         match (member.find(world), failure) {
             (None, _) => {}
-            (Some(_), None) => world.remove(&member.id),
+            (Some(_), None) => vms::remove(world, &member.id),
             (Some(_), Some(_)) => world.conclude(&member.id, failure),
         }
     }
@@ -167,7 +185,7 @@ pub fn finish_deleting(world: &mut World, set: &str, members: &[Member], failure
 }
 
 /// Makes the capacity follow the instances, as Azure does when they are deleted by name.
-fn recount(world: &mut World, set: &str) {
+pub fn recount(world: &mut World, set: &str) {
     let (count, shown) = (active(world, set).count(), world.get(set).and_then(|set| stale_capacity(world, set)));
     let (lags, raises_etag) = (world.settings.capacity_lag_ms.is_some(), world.settings.instance_delete_raises_etag);
     let Some(set) = world.get_mut(set) else { return };
@@ -185,12 +203,15 @@ fn recount(world: &mut World, set: &str) {
 pub fn stale_capacity(world: &World, set: &Resource) -> Option<u64> {
     let (capacity, since) = set.hidden.stale_capacity?;
     let lag = Duration::from_millis(world.settings.capacity_lag_ms?);
-    (since.elapsed() < lag || world.below(set.id()).any(Resource::is_deleting)).then_some(capacity)
+    (since.elapsed() < lag || world.members(set.id()).any(Resource::is_deleting)).then_some(capacity)
 }
 
 pub fn vanish(world: &mut World, id: &str) {
-    world.remove(id);
-    recount(world, id_prefix(id, 8));
+    let set = world.get(id).and_then(Resource::scale_set).map(str::to_owned);
+    vms::remove(world, id);
+    if let Some(set) = set {
+        recount(world, &set);
+    }
 }
 
 fn not_active(number: &str) -> ArmError {
@@ -208,7 +229,8 @@ fn named(world: &World, request: &Request, address: &Address, is_strict: bool) -
     }
     let mut members = vec![];
     for number in body["instanceIds"].items().iter().map(Json::text) {
-        match world.get(&instance_id(set, number)).filter(|instance| !instance.is_deleting()) {
+        let id = if set.is_flexible() { flexible::vm_id(set, number) } else { instance_id(set, number) };
+        match world.get(&id).filter(|instance| instance.is_member_of(set.id()) && !instance.is_deleting()) {
             Some(instance) => members.push(Member::of(instance)),
             None if number == "*" => members.extend(active(world, set.id()).map(Member::of)),
             None if is_strict => return Err(not_active(number)),
@@ -230,18 +252,44 @@ fn delete(world: &mut World, request: &Request, set: &Resource, members: Vec<Mem
     begin_action(world, request, set, seconds, move |world, failure| finish_deleting(world, &id, &members, failure))
 }
 
+/// Deletes a Flexible set's VM by its own URL. The operation is the VM's, so the set's state stays as it is.
+pub fn delete_directly(world: &mut World, request: &Request, set: &str, vm: &Resource, seconds: u32) -> Reply {
+    let (set, members) = (set.to_owned(), [Member::of(vm)]);
+    world.mark_deleting(vm.id());
+    recount(world, &set);
+    world.begin(request, vm, seconds, Reply::empty(202), move |world, failure| {
+        finish_deleting(world, &set, &members, failure.as_ref());
+        failure
+    })
+}
+
 pub fn upgrade(world: &mut World, request: &Request, address: &Address) -> ArmResult<Reply> {
     let (set, members) = named(world, request, address, true)?;
     let model = set.clone();
     Ok(begin_action(world, request, &set, 4 * UPDATE_SECONDS, move |world, failure| {
         for member in members.iter().filter(|_| failure.is_none()) {
-            if let Some(mut instance) = member.find(world).cloned() {
-                let state = instance.state().to_owned();
-                apply_model(&model, &mut instance, &state);
-                world.store(instance);
+            if let Some(instance) = member.find(world).cloned() {
+                upgrade_one(world, &model, &instance);
             }
         }
     }))
+}
+
+fn upgrade_one(world: &mut World, set: &Resource, before: &Resource) {
+    let mut after = before.clone();
+    if set.is_flexible() {
+        flexible::apply_model(set, &mut after);
+    } else {
+        apply_model(set, &mut after, before.state());
+    }
+    let disruptions =
+        [("/storageProfile/imageReference", VmEventKind::Reimaged), ("/hardwareProfile", VmEventKind::Restarted)];
+    let disruption =
+        disruptions.iter().find(|(at, _)| before.properties().pointer(at) != after.properties().pointer(at));
+    world.store(after);
+    if let Some((_, kind)) = disruption {
+        world.note(before.id(), *kind);
+    }
 }
 
 /// Runs an operation on some instances. The set is `Updating` meanwhile.

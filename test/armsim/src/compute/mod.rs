@@ -2,13 +2,21 @@
 
 mod disks;
 mod extensions;
+mod flexible;
 mod instances;
+mod mishaps;
+mod orchestration;
 mod power;
 mod profile;
 mod scale_sets;
 mod view;
 mod vms;
+mod windows;
 
+use std::time::Instant;
+
+pub use flexible::list_vms;
+pub use mishaps::{Mishaps, PowerState};
 pub use power::Stock;
 use serde_json::Value;
 pub use view::render;
@@ -35,13 +43,17 @@ pub fn serve(world: &mut World, request: &Request, address: &Address, rest: &[&s
         (Kind::Disk, "DELETE", "", []) => disks::delete(world, request, address),
         (Kind::Vm, "PUT" | "PATCH", "", []) => vms::write(world, request, address),
         (Kind::Vm, "DELETE", "", []) => {
-            Ok(world.begin_delete(request, &world.require(address)?.clone(), delete_seconds, vms::remove))
+            let vm = world.require(address)?.clone();
+            Ok(match vm.scale_set() {
+                Some(set) => instances::delete_directly(world, request, set, &vm, delete_seconds),
+                None => world.begin_delete(request, &vm, delete_seconds, vms::remove),
+            })
         }
         (Kind::Vm, "GET", "instanceview", []) => Ok(Reply::ok(view::instance_view(world.require(address)?))),
         (Kind::Vm, _, "extensions", name) => extensions::serve(world, request, address, name),
         (Kind::ScaleSet, "PUT" | "PATCH", "", []) => scale_sets::write(world, request, address),
         (Kind::ScaleSet, "DELETE", "", []) => {
-            Ok(world.begin_delete(request, &world.require(address)?.clone(), delete_seconds, World::remove))
+            Ok(world.begin_delete(request, &world.require(address)?.clone(), delete_seconds, scale_sets::remove))
         }
         (Kind::ScaleSet, "POST", "delete", []) => instances::delete_batch(world, request, address, delete_seconds),
         (Kind::ScaleSet, "POST", "manualupgrade", []) => instances::upgrade(world, request, address),
@@ -79,6 +91,10 @@ fn merged(
     merge(&mut resource.body, &given);
     drop_nulls(&mut resource.body);
     world.assign_identities(&mut resource.body)?;
+    let principal = |it: &Resource| it.body["identity"]["principalId"].clone();
+    if existing.map(principal) != Some(principal(&resource)) {
+        resource.hidden.principal_since = Some(Instant::now());
+    }
     Ok((resource, existing.cloned()))
 }
 

@@ -1,12 +1,10 @@
-//! Finding hardware for a VM, and losing it.
+//! Finding hardware for a VM.
 
 use serde::{Deserialize, Serialize};
 
-use super::{instances, vms};
 use crate::{
     error::{ArmError, ArmResult},
     json::Json,
-    route::Kind,
     world::{Power, World},
 };
 
@@ -23,6 +21,7 @@ impl World {
     /// Starts a VM or instance that never ran, if there is stock for it.
     pub(super) fn start_vm(&mut self, id: &str) -> ArmResult<()> {
         let Some(vm) = self.get(id).filter(|vm| vm.hidden.power == Power::NeverStarted) else { return Ok(()) };
+        let doom = vm.hidden.doom.clone();
         let size = vm.properties()["hardwareProfile"]["vmSize"].text().to_owned();
         let zone = vm.body["zones"][0].as_str().map(str::to_owned);
         let applies = |it: &&mut Stock| it.size.eq_ignore_ascii_case(&size) && (it.zone.is_none() || it.zone == zone);
@@ -38,25 +37,6 @@ impl World {
             vm.hidden.power = Power::Running;
         }
         self.note_started(id);
-        Ok(())
-    }
-
-    /// Takes a VM or instance away at once. It stays, deallocated, if `by_policy` and its eviction policy says so.
-    pub fn take_vm(&mut self, id: &str, by_policy: bool) -> ArmResult<()> {
-        let id = id.trim_start_matches("azure://");
-        let vm = self.get_mut(id).filter(|vm| matches!(vm.kind, Kind::Vm | Kind::Instance));
-        let vm = vm.ok_or_else(|| ArmError::not_found(id))?;
-        if by_policy && vm.properties()["priority"] != "Spot" {
-            return Err(ArmError::not_allowed("Only Spot VMs can be evicted."));
-        }
-        let (kind, stays) = (vm.kind, by_policy && vm.properties()["evictionPolicy"] == "Deallocate");
-        vm.hidden.power = Power::Deallocated;
-        self.note_evicted(id);
-        match kind {
-            _ if stays => {}
-            Kind::Vm => vms::remove(self, id),
-            _ => instances::vanish(self, id),
-        }
-        Ok(())
+        doom.map_or(Ok(()), Err)
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
+use super::windows;
 use crate::{
     catalogue::Size,
     error::{ArmError, ArmResult},
@@ -38,6 +39,9 @@ pub struct Demand<'a> {
 /// Fills in Azure's defaults and checks the result.
 pub fn complete(world: &World, profile: &mut Value, demand: &Demand) -> ArmResult<()> {
     let size = find_size(world, demand)?;
+    if profile["osProfile"].get("windowsConfiguration").is_some() {
+        profile["storageProfile"]["osDisk"].set_default("osType", "Windows");
+    }
     complete_storage(&mut profile["storageProfile"], &size)?;
     let is_windows = profile["storageProfile"]["osDisk"]["osType"] == "Windows";
     complete_os(&mut profile["osProfile"], is_windows)?;
@@ -76,7 +80,8 @@ fn complete_storage(storage: &mut Value, size: &Size) -> ArmResult<()> {
     disk.set_default("osType", "Linux");
     disk.set_default("createOption", "FromImage");
     disk.set_default("caching", if is_ephemeral { "ReadOnly" } else { "None" });
-    disk.set_default("diskSizeGB", 30);
+    let image_gigabytes = if disk["osType"] == "Windows" { 127 } else { 30 };
+    disk.set_default("diskSizeGB", image_gigabytes);
     disk["managedDisk"].set_default("storageAccountType", if is_ephemeral { "Standard_LRS" } else { default_type });
     if is_ephemeral && disk["caching"] != "ReadOnly" {
         return Err(ArmError::invalid_parameter("osDisk.caching", "An ephemeral OS disk needs ReadOnly caching."));
@@ -115,6 +120,13 @@ fn complete_os(os: &mut Value, is_windows: bool) -> ArmResult<()> {
     if os["adminUsername"].text().is_empty() {
         return Err(missing("osProfile.adminUsername"));
     }
+    let foreign = if is_windows { "linuxConfiguration" } else { "windowsConfiguration" };
+    if os.get(foreign).is_some() {
+        return Err(ArmError::invalid_parameter(foreign, format!("Parameter '{foreign}' does not match the OS type.")));
+    }
+    if is_windows {
+        windows::check_administrator(os)?;
+    }
     if !BASE64_STANDARD.decode(os["customData"].text()).is_ok_and(|data| data.len() <= 65535) {
         let message = "Custom data must be in Base64 encoding, with a maximum length of 87380 characters.";
         return Err(ArmError::invalid_parameter("customData", message));
@@ -126,7 +138,8 @@ fn complete_os(os: &mut Value, is_windows: bool) -> ArmResult<()> {
             return Err(ArmError::invalid_parameter(field, message));
         }
     }
-    let keys = os["linuxConfiguration"]["ssh"]["publicKeys"].items();
+    let linux = os.get("linuxConfiguration").unwrap_or(&Value::Null);
+    let keys = linux["ssh"]["publicKeys"].items();
     let is_key = |key: &Value| {
         let mut words = key["keyData"].text().split_whitespace();
         matches!(words.next(), Some("ssh-rsa" | "ssh-ed25519"))
@@ -136,7 +149,7 @@ fn complete_os(os: &mut Value, is_windows: bool) -> ArmResult<()> {
         let target = "linuxConfiguration.ssh.publicKeys.keyData";
         return Err(ArmError::invalid_parameter(target, format!("The value of parameter {target} is invalid.")));
     }
-    let has_login = match os["linuxConfiguration"]["disablePasswordAuthentication"].as_bool() {
+    let has_login = match linux["disablePasswordAuthentication"].as_bool() {
         Some(true) => !keys.is_empty(),
         _ => os["adminPassword"].is_string(),
     };

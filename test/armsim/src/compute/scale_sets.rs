@@ -1,4 +1,4 @@
-//! Uniform scale sets: the model, and writes to it.
+//! Scale sets: the model, and writes to it.
 
 use std::collections::HashSet;
 
@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::{
     BOOT_SECONDS, DELETE_SECONDS, UPDATE_SECONDS, accept, check_unchanged, extensions, instances, merged,
+    orchestration,
     profile::{self, Demand},
-    zones,
+    vms, zones,
 };
 use crate::{
     error::{ArmError, ArmResult},
@@ -15,6 +16,7 @@ use crate::{
     message::{Reply, Request},
     route::Address,
     schema::missing,
+    tags,
     world::{Resource, World},
 };
 
@@ -22,9 +24,10 @@ const MOST_MODELS: usize = 10;
 
 pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResult<Reply> {
     let (mut set, existing) = merged(world, request, address, "VirtualMachineScaleSet")?;
-    if existing.is_none() && set.properties()["orchestrationMode"] == "Flexible" {
-        return Err(ArmError::not_simulated("Flexible scale sets"));
+    if let Some(existing) = &existing {
+        check_unchanged(existing.properties(), set.properties(), &["/orchestrationMode"])?;
     }
+    orchestration::complete(&mut set)?;
     complete_settings(&mut set.body)?;
     complete_profile(world, &mut set)?;
     if let Some(existing) = &existing {
@@ -41,6 +44,7 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
     }
     let (added, removed) = instances::resize(world, &mut set);
     let reply = accept(world, &mut set, existing.as_ref());
+    tags::apply_policy(world, set.id());
     let seconds = match (added.is_empty(), removed.is_empty()) {
         (false, _) => BOOT_SECONDS,
         (_, false) => DELETE_SECONDS,
@@ -53,6 +57,12 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
         world.conclude(&id, failure.as_ref());
         failure
     }))
+}
+
+pub fn remove(world: &mut World, id: &str) {
+    let members: Vec<String> = world.members(id).map(|member| member.id().into()).collect();
+    members.iter().for_each(|member| vms::remove(world, member));
+    world.remove(id);
 }
 
 /// What instances are made from.
@@ -69,21 +79,10 @@ fn model(set: &Resource) -> [&Value; 4] {
 fn complete_settings(body: &mut Value) -> ArmResult<()> {
     let zone_count = zones(body).len();
     let properties = &mut body["properties"];
-    properties.set_default("orchestrationMode", "Uniform");
-    properties.set_default("singlePlacementGroup", true);
-    properties.set_default("overprovision", true);
-    properties.set_default("doNotRunExtensionsOnOverprovisionedVMs", false);
-    properties.set_default("platformFaultDomainCount", if zone_count == 0 { 5 } else { 1 });
     properties.set_default("uniqueId", guid());
     properties.set_default("timeCreated", now());
-    if properties["upgradePolicy"]["mode"].is_null() {
-        return Err(missing("upgradePolicy.mode"));
-    }
-    if properties["zoneBalance"] == true && zone_count < 2 {
+    if properties.get("zoneBalance") == Some(&json!(true)) && zone_count < 2 {
         return Err(ArmError::invalid_parameter("zoneBalance", "Zone balance needs more than one zone."));
-    }
-    if let Some(field) = ["skuProfile", "priorityMixPolicy"].iter().find(|field| !properties[field].is_null()) {
-        return Err(ArmError::invalid_parameter(field, format!("Parameter '{field}' needs Flexible orchestration.")));
     }
     let largest = if properties["singlePlacementGroup"] == true { 100 } else { 1000 };
     body["sku"].set_default("tier", "Standard");
@@ -134,7 +133,7 @@ fn complete_profile(world: &World, set: &mut Resource) -> ArmResult<()> {
 
 fn check_change(before: &Resource, after: &Resource) -> ArmResult<()> {
     let (old, new) = (before.properties(), after.properties());
-    check_unchanged(old, new, &["/orchestrationMode", "/platformFaultDomainCount"])?;
+    check_unchanged(old, new, &["/platformFaultDomainCount"])?;
     check_unchanged(&old["virtualMachineProfile"], &new["virtualMachineProfile"], &profile::CREATE_TIME_ONLY)?;
     if old["singlePlacementGroup"] == false && new["singlePlacementGroup"] == true {
         return Err(ArmError::unchangeable("singlePlacementGroup"));
@@ -146,8 +145,8 @@ fn check_change(before: &Resource, after: &Resource) -> ArmResult<()> {
 }
 
 fn check_model_count(world: &World, set: &Resource) -> ArmResult<()> {
-    let in_use: HashSet<u64> = world.below(set.id()).map(|instance| instance.hidden.model).collect();
-    if in_use.len() < MOST_MODELS {
+    let in_use: HashSet<u64> = world.members(set.id()).map(|instance| instance.hidden.model).collect();
+    if in_use.len() < MOST_MODELS || (set.is_flexible() && !world.settings.flexible_model_limit) {
         return Ok(());
     }
     Err(ArmError::not_allowed(format!(

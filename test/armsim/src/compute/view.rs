@@ -30,8 +30,13 @@ pub fn render(world: &World, resource: &Resource, with_instance_view: bool) -> V
         body["properties"]["instanceView"] = instance_view(resource);
     }
     drop_secrets(&mut body);
+    respell_ids(world, &mut body);
+    body
+}
+
+pub fn respell_ids(world: &World, body: &mut Value) {
     if world.settings.upper_case_groups {
-        for_each_object(&mut body, &mut |fields| {
+        for_each_object(body, &mut |fields| {
             for (name, value) in fields {
                 if let ("id" | "managedBy", Value::String(id)) = (name.as_str(), value)
                     && id.contains("/providers/Microsoft.Compute/")
@@ -41,7 +46,6 @@ pub fn render(world: &World, resource: &Resource, with_instance_view: bool) -> V
             }
         });
     }
-    body
 }
 
 pub fn instance_view(vm: &Resource) -> Value {
@@ -58,6 +62,7 @@ pub fn instance_view(vm: &Resource) -> Value {
     let power = match vm.hidden.power {
         Power::NeverStarted => None,
         Power::Running => Some("running"),
+        Power::Stopped => Some("stopped"),
         Power::Deallocated => Some("deallocated"),
     };
     statuses.extend(

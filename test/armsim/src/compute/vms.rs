@@ -24,6 +24,11 @@ const CREATE_TIME_ONLY: [&str; 4] = [
 
 pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResult<Reply> {
     let (mut vm, existing) = merged(world, request, address, "VirtualMachine")?;
+    if vm.scale_set().map(str::to_ascii_lowercase)
+        != existing.as_ref().and_then(Resource::scale_set).map(str::to_ascii_lowercase)
+    {
+        return Err(ArmError::not_simulated("attaching a VM to a scale set, or detaching it"));
+    }
     complete(world, &mut vm)?;
     if let Some(existing) = &existing {
         check_unchanged(&existing.body, &vm.body, &["/zones"])?;
@@ -33,7 +38,7 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
     let reply = accept(world, &mut vm, existing.as_ref());
     disks::attach(world, &vm, existing.as_ref());
     if existing.is_none() {
-        world.note_created(vm.id());
+        world.welcome_vm(vm.id());
     }
     let seconds = if vm.hidden.power == Power::NeverStarted { BOOT_SECONDS } else { UPDATE_SECONDS };
     let id = vm.id().to_owned();
@@ -49,9 +54,6 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
 fn complete(world: &World, vm: &mut Resource) -> ArmResult<()> {
     if zones(&vm.body).len() > 1 {
         return Err(ArmError::invalid_parameter("zones", "A VM can be in one zone only."));
-    }
-    if !vm.properties()["virtualMachineScaleSet"].is_null() {
-        return Err(ArmError::not_simulated("Flexible scale sets"));
     }
     let nics = &vm.properties()["networkProfile"]["networkInterfaces"];
     profile::check_primary(nics, "networkProfile.networkInterfaces")?;
@@ -81,6 +83,7 @@ fn complete(world: &World, vm: &mut Resource) -> ArmResult<()> {
     disks::complete(world, vm)
 }
 
+/// Removes a VM with the disks and NICs that go with it, or an instance, which has none of its own.
 pub fn remove(world: &mut World, id: &str) {
     let Some(vm) = world.get(id).cloned() else { return };
     world.remove(id);

@@ -49,6 +49,8 @@ struct Progress {
     first_tried: HashMap<String, Instant>,
     refused: HashSet<String>,
     joined: HashMap<String, Guest>,
+    /// VMs that have joined before, and so need no token when they start again.
+    enrolled: HashSet<String>,
     /// Nodes whose VM has stopped.
     silent_nodes: HashSet<String>,
 }
@@ -93,13 +95,18 @@ impl Kubelet {
         let is_waiting = |id: &String| !progress.joined.contains_key(id) && !progress.refused.contains(id);
         let waiting: Vec<_> =
             world.lock().guests.running.iter().filter(|(id, _)| is_waiting(id)).map(|(_, it)| it.clone()).collect();
-        let attempts = waiting.into_iter().map(|(guest, data)| async move { (self.join(&guest, &data).await, guest) });
+        let waiting: Vec<_> = waiting.into_iter().map(|it| (progress.enrolled.contains(&it.0.vm_id), it)).collect();
+        let attempts = waiting
+            .into_iter()
+            .map(|(is_enrolled, (guest, data))| async move { (self.join(&guest, &data, is_enrolled).await, guest) });
         let mut attempts = stream::iter(attempts).buffer_unordered(CONCURRENT_JOINS);
         while let Some((outcome, guest)) = attempts.next().await {
             let first_tried = *progress.first_tried.entry(guest.vm_id.clone()).or_insert_with(Instant::now);
             match outcome {
                 Ok(Join::Done) => {
-                    world.lock().journal.vm_events.push(guest.event(VmEventKind::Joined));
+                    if progress.enrolled.insert(guest.vm_id.clone()) {
+                        world.lock().journal.vm_events.push(guest.event(VmEventKind::Joined));
+                    }
                     progress.silent_nodes.remove(&guest.node_name);
                     progress.joined.insert(guest.vm_id.clone(), guest);
                 }
@@ -113,7 +120,7 @@ impl Kubelet {
         }
     }
 
-    async fn join(&self, guest: &Guest, data: &BootData) -> Result<Join> {
+    async fn join(&self, guest: &Guest, data: &BootData, is_enrolled: bool) -> Result<Join> {
         let is_control_plane = match data {
             BootData::Unusable => return Ok(Join::Refused("customData holds no join token")),
             BootData::Init => {
@@ -129,7 +136,7 @@ impl Kubelet {
             BootData::Join { token, is_control_plane } => {
                 let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
                 let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
-                if !self.call(token, Method::POST, path, Some(review)).await?.0.is_success() {
+                if !is_enrolled && !self.call(token, Method::POST, path, Some(review)).await?.0.is_success() {
                     return Ok(Join::Refused("the API server refused the join token"));
                 }
                 *is_control_plane

@@ -77,13 +77,13 @@ pub struct Guests {
 }
 
 impl World {
-    fn note(&mut self, id: &str, kind: VmEventKind) -> Option<Guest> {
+    pub fn note(&mut self, id: &str, kind: VmEventKind) -> Option<Guest> {
         let guest = Guest::of(self.get(id)?)?;
         self.journal.vm_events.push(guest.event(kind));
         Some(guest)
     }
 
-    fn note_stopped(&mut self, id: &str, kind: VmEventKind) {
+    pub fn note_stopped(&mut self, id: &str, kind: VmEventKind) {
         if let Some(guest) = self.note(id, kind) {
             self.guests.running.remove(&guest.vm_id);
         }
@@ -94,7 +94,12 @@ impl World {
     }
 
     pub fn note_started(&mut self, id: &str) {
-        let Some(vm) = self.get(id) else { return };
+        let Some(vm) = self.get(id).filter(|vm| vm.hidden.doom.is_none()) else { return };
+        let image = vm.properties()["storageProfile"]["imageReference"].as_object();
+        let is_broken = |part: &String| image.into_iter().flatten().any(|(_, value)| value.text().contains(part));
+        if self.settings.never_join_images.iter().any(is_broken) {
+            return;
+        }
         let boot_data = BootData::read(vm.properties()["osProfile"]["customData"].text());
         if let Some(guest) = Guest::of(vm) {
             self.guests.running.insert(guest.vm_id.clone(), (guest, boot_data));

@@ -188,8 +188,18 @@ fn check_idle(world: &World, resource: &Resource) -> ArmResult<()> {
     })
 }
 
-/// Names the children, fills in defaults and addresses, and checks the result.
-fn prepare(world: &World, resource: &mut Resource, existing: Option<&Resource>) -> ArmResult<()> {
+/// Stores a NIC that Compute makes for a VM. The scale set's write has checked its references.
+pub fn add_nic(world: &mut World, id: &str, mut body: Value) -> ArmResult<()> {
+    body["properties"]["resourceGuid"] = json!(guid());
+    let mut nic = Resource::new(Kind::Nic, id, body);
+    name_children(&mut nic)?;
+    rules::apply(world, &mut nic, None)?;
+    store(world, nic);
+    settle(world, id, None);
+    Ok(())
+}
+
+fn name_children(resource: &mut Resource) -> ArmResult<()> {
     let (id, kind) = (resource.id().to_owned(), resource.kind);
     for collection in collections(kind) {
         resource.body["properties"].set_default(collection, json!([]));
@@ -206,9 +216,15 @@ fn prepare(world: &World, resource: &mut Resource, existing: Option<&Resource>) 
             child.set_default("properties", json!({}));
         }
     }
+    Ok(())
+}
+
+/// Names the children, fills in defaults and addresses, and checks the result.
+fn prepare(world: &World, resource: &mut Resource, existing: Option<&Resource>) -> ArmResult<()> {
+    name_children(resource)?;
     for old in existing.into_iter().flat_map(children) {
         if part(&resource.body, old["id"].text()).is_none() {
-            world.check_unused(kind, old["id"].text())?;
+            world.check_unused(resource.kind, old["id"].text())?;
         }
     }
     world.check_references(resource)?;
