@@ -71,16 +71,25 @@ async fn replay(data: &Path, cluster: &Value) -> Azure {
     azure.put(&group, json!({"location": "eastus"})).await;
     let mut requests: Vec<_> = cluster["arm"].as_object().unwrap().clone().into_iter().collect();
     requests.extend(cluster["aso"].as_array().unwrap().iter().filter_map(|object| operator_request(&group, object)));
-    requests.retain(|(id, _)| !id.contains("/roleAssignments/"));
-    requests.sort_by_key(|(id, _)| ORDER.iter().position(|it| id.rsplit('/').nth(1) == Some(it)).unwrap_or(usize::MAX));
-    for (id, request) in requests {
+    let rank = |id: &str| ORDER.iter().position(|it| id.rsplit('/').nth(1) == Some(it)).unwrap_or(usize::MAX);
+    requests.sort_by_key(|(id, _)| (id.contains("/roleAssignments/"), rank(id)));
+    for (id, mut request) in requests {
+        // The recordings hold stand-ins for the password and for the principal that Azure made.
+        if let Some(password) = request.pointer_mut("/body/properties/virtualMachineProfile/osProfile/adminPassword") {
+            *password = json!("Three-classes");
+        }
+        if let Some(principal) = request.pointer_mut("/body/properties/principalId") {
+            *principal =
+                azure.sim.resources().iter().find_map(|it| it.pointer("/identity/principalId")).unwrap().clone();
+        }
         send_recorded(&azure, &id, &request).await;
     }
     azure
 }
 
 fn running_instances(azure: &Azure) -> usize {
-    let is_running = |it: &&Value| it["instanceId"].is_string() && it["properties"]["provisioningState"] == "Succeeded";
+    let is_member = |it: &Value| it["instanceId"].is_string() || it["properties"]["virtualMachineScaleSet"].is_object();
+    let is_running = |it: &&Value| is_member(it) && it["properties"]["provisioningState"] == "Succeeded";
     azure.sim.resources().iter().filter(is_running).count()
 }
 
@@ -89,8 +98,10 @@ async fn accepts_what_capz_sends() {
     let Some(data) = std::env::var_os("CONFORMANCE_DATA").map(PathBuf::from) else {
         return println!("skipped: CONFORMANCE_DATA is not set");
     };
-    for name in ["machinepool", "pool-spot", "pool-identity"] {
-        assert_eq!(running_instances(&replay(&data, &read(&data, name)).await), 1, "{name}");
+    for (name, count) in
+        [("machinepool", 1), ("pool-spot", 1), ("pool-identity", 1), ("pool-flexible", 1), ("machinepool-windows", 2)]
+    {
+        assert_eq!(running_instances(&replay(&data, &read(&data, name)).await), count, "{name}");
     }
     let cluster = read(&data, "machinepool").to_string().replace("machinepool", "demo");
     let azure = replay(&data, &serde_json::from_str(&cluster).unwrap()).await;

@@ -3,10 +3,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn pool() -> String {
-    compute("virtualMachineScaleSets/pool")
-}
-
 async fn start(capacity: u32) -> Azure {
     let azure = Azure::start().await;
     azure.put(&pool(), scale_set(capacity)).await;
@@ -15,10 +11,6 @@ async fn start(capacity: u32) -> Azure {
 
 async fn instances(azure: &Azure, pointer: &str) -> Value {
     column(&azure.list(&format!("{}/virtualMachines?$expand=instanceView", pool())).await, pointer)
-}
-
-async fn capacity(azure: &Azure) -> Value {
-    azure.get(&pool()).await.body["sku"]["capacity"].clone()
 }
 
 fn profile_patch(profile: Value) -> Value {
@@ -94,13 +86,13 @@ async fn deleting_by_name_lowers_capacity_though_reads_may_lag() {
     let hold = azure.sim.add_fault(Fault::hold("POST", "/delete"));
     let accepted = delete("1").await;
     assert_eq!(instances(&azure, "/properties/provisioningState").await, json!(["Succeeded", "Deleting", "Succeeded"]));
-    assert_eq!(capacity(&azure).await, 3);
+    assert_eq!(azure.capacity().await, 3);
     assert_eq!(delete("1").await.refusal(), (400, "InvalidParameter"));
     azure.sim.clear_fault(hold);
     assert_eq!(azure.outcome(&accepted).await, Value::Null);
-    assert_eq!(capacity(&azure).await, 2);
+    assert_eq!(azure.capacity().await, 2);
     azure.sim.remove_vm(&format!("azure://{}/virtualMachines/0", pool())).unwrap();
-    assert_eq!((capacity(&azure).await, instances(&azure, "/instanceId").await), (json!(1), json!(["3"])));
+    assert_eq!((azure.capacity().await, instances(&azure, "/instanceId").await), (json!(1), json!(["3"])));
 }
 
 #[tokio::test]

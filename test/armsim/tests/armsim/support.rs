@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use armsim::{ArmSim, Options, Settings};
+use armsim::{ArmSim, Options, Settings, VmEventKind};
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 
@@ -17,6 +17,22 @@ pub fn compute(path: &str) -> String {
 
 pub fn subnet() -> String {
     network("virtualNetworks/net/subnets/nodes")
+}
+
+pub fn pool() -> String {
+    compute("virtualMachineScaleSets/pool")
+}
+
+pub fn id_of(resource: &Value) -> &str {
+    resource["id"].as_str().unwrap()
+}
+
+pub async fn until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !condition() {
+        assert!(Instant::now() < deadline, "the condition never held");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
 }
 
 #[derive(Debug)]
@@ -51,7 +67,11 @@ impl Azure {
 
     /// With a group, a virtual network and a subnet.
     pub async fn start() -> Self {
-        let azure = Self::empty(Options::default()).await;
+        Self::with_network(Options::default()).await
+    }
+
+    pub async fn with_network(options: Options) -> Self {
+        let azure = Self::empty(options).await;
         azure.put(GROUP, json!({"location": "East US"})).await;
         let subnets = json!([{"name": "nodes", "properties": {"addressPrefix": "10.1.0.0/16"}}]);
         let properties = json!({"addressSpace": {"addressPrefixes": ["10.0.0.0/8"]}, "subnets": subnets});
@@ -63,6 +83,7 @@ impl Azure {
     pub fn request(&self, method: &str, target: &str) -> reqwest::RequestBuilder {
         let versions = [
             ("/tags/default", "2021-04-01"),
+            ("/roleAssignments", "2022-04-01"),
             ("/skus", "2021-07-01"),
             ("/disks/", "2024-03-02"),
             ("Microsoft.Compute", "2024-07-01"),
@@ -117,6 +138,27 @@ impl Azure {
         items
     }
 
+    /// The VMs of [`pool`], listed as its mode requires.
+    pub async fn members(&self) -> Vec<Value> {
+        let target = if self.get(&pool()).await.body["properties"]["orchestrationMode"] == "Flexible" {
+            compute(&format!(
+                "virtualMachines?$filter='virtualMachineScaleSet/id' eq '{}'&$expand=instanceView",
+                pool()
+            ))
+        } else {
+            format!("{}/virtualMachines?$expand=instanceView", pool())
+        };
+        self.list(&target).await
+    }
+
+    pub async fn capacity(&self) -> Value {
+        self.get(&pool()).await.body["sku"]["capacity"].clone()
+    }
+
+    pub fn events(&self, kind: VmEventKind) -> usize {
+        self.sim.vm_events().iter().filter(|event| event.kind == kind).count()
+    }
+
     pub async fn nic(&self, name: &str) -> Value {
         let configuration = json!({"name": "ip", "properties": {"subnet": {"id": subnet()}}});
         let body = json!({"location": "eastus", "properties": {"ipConfigurations": [configuration]}});
@@ -152,6 +194,15 @@ pub fn scale_set(capacity: u32) -> Value {
         "sku": {"name": "Standard_D2s_v3", "capacity": capacity},
         "properties": {"upgradePolicy": {"mode": "Manual"}, "virtualMachineProfile": profile},
     })
+}
+
+pub fn flexible_set(capacity: u32) -> Value {
+    let mut set = scale_set(capacity);
+    let mut profile = set["properties"]["virtualMachineProfile"].take();
+    profile["networkProfile"]["networkApiVersion"] = json!("2020-11-01");
+    set["properties"] =
+        json!({"orchestrationMode": "Flexible", "platformFaultDomainCount": 1, "virtualMachineProfile": profile});
+    set
 }
 
 pub fn column(items: &[Value], pointer: &str) -> Value {
