@@ -87,6 +87,9 @@ fn complete(world: &World, vm: &mut Resource) -> ArmResult<()> {
 pub fn remove(world: &mut World, id: &str) {
     let Some(vm) = world.get(id).cloned() else { return };
     world.remove(id);
+    if vm.kind == Kind::Instance {
+        return;
+    }
     disks::release(world, &vm);
     for nic in vm.properties()["networkProfile"]["networkInterfaces"].items() {
         if nic["properties"]["deleteOption"] == "Delete" {

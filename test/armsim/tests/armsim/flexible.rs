@@ -68,6 +68,26 @@ async fn every_way_of_leaving_takes_the_nic_and_disk_and_lowers_capacity() {
 }
 
 #[tokio::test]
+async fn a_member_with_several_disks_and_nics_takes_only_its_own() {
+    for (mut body, each) in [(scale_set(2), 0), (flexible_set(2), 2)] {
+        let azure = Azure::start().await;
+        let profile = &mut body["properties"]["virtualMachineProfile"];
+        profile["storageProfile"]["osDisk"]["deleteOption"] = json!("Delete");
+        profile["storageProfile"]["dataDisks"] =
+            json!([{"name": "data", "lun": 0, "createOption": "Empty", "diskSizeGB": 8}]);
+        let nics = profile["networkProfile"]["networkInterfaceConfigurations"].as_array_mut().unwrap();
+        nics.push(json!({"name": "second", "properties": nics[0]["properties"]}));
+        nics[0]["properties"]["primary"] = json!(true);
+        azure.put(&pool(), body).await;
+        azure.complete("DELETE", id_of(&azure.members().await[0]), Value::Null).await;
+        assert_eq!(
+            ["/virtualMachines", "/networkInterfaces", "/disks"].map(|kind| count(&azure, kind)),
+            [1, each, each]
+        );
+    }
+}
+
+#[tokio::test]
 async fn required_and_refused_properties() {
     let azure = Azure::start().await;
     type Case = (&'static str, fn(&mut Value));

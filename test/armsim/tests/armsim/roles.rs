@@ -70,3 +70,17 @@ async fn assignments_are_unique_and_fixed_and_outlive_their_principal() {
     }
     assert_eq!(azure.get(&id).await.refusal(), (404, "RoleAssignmentNotFound"));
 }
+
+#[tokio::test]
+async fn a_vm_made_again_has_a_new_principal() {
+    let (azure, id) = (Azure::start().await, compute("virtualMachines/vm"));
+    let mut properties = profile();
+    properties["hardwareProfile"]["vmSize"] = json!("Standard_D2s_v3");
+    properties["networkProfile"]["networkInterfaces"] = json!([{"id": azure.nic("nic").await["id"]}]);
+    let body = json!({"location": "eastus", "identity": {"type": "SystemAssigned"}, "properties": properties});
+    for name in [1, 2] {
+        let principal = azure.put(&id, body.clone()).await["identity"]["principalId"].clone();
+        assert_eq!(assign(&azure, GROUP, name, grant(&principal, 1)).await.status, 201);
+        azure.complete("DELETE", &id, Value::Null).await;
+    }
+}
