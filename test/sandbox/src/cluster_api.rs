@@ -112,13 +112,15 @@ pub async fn start_managers(workspace: &Workspace, kubernetes: &Kubernetes, opti
 /// Returns the port of the manager's webhooks.
 async fn start_manager(workspace: &Workspace, manager: &Manager, kubeconfig: &str, options: &Options) -> Result<u16> {
     let is_fast = options.pace == Pace::Fast;
+    // The same gate guards against stale caches. Without it, a control plane can get two first Machines.
+    let limits_rate = !is_fast || manager.kind == "ControlPlaneProvider";
     let launch = |[webhooks, health]: [u16; 2]| {
         let mut args = vec![
             format!("--kubeconfig={kubeconfig}"),
             format!("--webhook-cert-dir={}", workspace.path("pki")),
             format!("--webhook-port={webhooks}"),
             format!("--health-addr=127.0.0.1:{health}"),
-            format!("--feature-gates={},ReconcilerRateLimiting={}", manager.gates, !is_fast),
+            format!("--feature-gates={},ReconcilerRateLimiting={limits_rate}", manager.gates),
             "--diagnostics-address=0".into(),
         ];
         match (manager.kind, options.bootstrap_token_ttl) {

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Pace {
-    /// No rate limit, short etcd timeouts, and nudges for objects that Cluster API would requeue slowly.
+    /// Fewer rate limits, short etcd timeouts, and nudges for objects that Cluster API would requeue slowly.
     #[default]
     Fast,
     /// Cluster API as it ships. Nudges wake the provider too, so only this pace shows a missing watch.
