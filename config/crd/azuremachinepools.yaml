@@ -584,8 +584,6 @@ spec:
                         x-kubernetes-validations:
                         - message: must be Linux or Windows
                           rule: self in ['', 'Linux', 'Windows']
-                    required:
-                    - osType
                     type: object
                     x-kubernetes-validations:
                     - message: an ephemeral OS disk cannot use a diskEncryptionSet; remove one of the two

@@ -6,7 +6,6 @@ pub const ULTRA_SSD: &str = "UltraSSD_LRS";
 /// The disk that a machine boots from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(extend("required" = ["osType"]))]
 pub struct OsDisk {
     /// Linux or Windows.
     #[schemars(extend("x-default" = "Linux"))]

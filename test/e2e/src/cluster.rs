@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::audit::Audit;
 use crate::{Manifests, Objects, condition, items, text};
 
-const PATIENCE: Duration = Duration::from_secs(240);
+const PATIENCE: Duration = Duration::from_secs(180);
 const KINDS: [&str; 11] = [
     "Cluster",
     "Machine",

@@ -17,7 +17,7 @@ impl Manifests {
     }
 
     pub fn to_json(&self) -> String {
-        json!({"apiVersion": "v1", "kind": "List", "items": self.0}).to_string()
+        self.0.iter().map(|object| format!("{object}\n")).collect()
     }
 }
 

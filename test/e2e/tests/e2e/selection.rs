@@ -1,0 +1,116 @@
+//! Which objects the manager leaves alone.
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_paused_cluster_is_neither_scaled_nor_deleted() -> Result<()> {
+    let sandbox = Sandbox::start(restless()).await?;
+    let (azure, cluster) = (sandbox.armsim(), running(&sandbox, 1).await?);
+    let machine = control_plane(&cluster).await?;
+
+    cluster.objects.patch("Cluster", "test", json!({"spec": {"paused": true}})).await?;
+    for (kind, name) in
+        [("AzureCluster", "test"), ("AzureMachine", name(&machine)), ("AzureMachinePool", &cluster.pool)]
+    {
+        cluster.reason(kind, name, "Paused", "Paused").await?;
+    }
+    let calls = azure.requests().len();
+    cluster.scale(2).await?;
+    cluster.edit_pool(json!({"additionalTags": {"a": "b"}})).await?;
+    cluster.reason("AzureMachinePool", &cluster.pool, "Paused", "Paused").await?;
+    assert_eq!(azure.requests().len(), calls);
+    cluster.objects.patch("Cluster", "test", json!({"spec": {"paused": false}})).await?;
+    cluster.settled(2).await?;
+
+    let pause = async |value: Value| {
+        let patch = json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": value}}});
+        cluster.objects.patch("AzureMachinePool", &cluster.pool, patch).await
+    };
+    pause(json!("")).await?;
+    cluster.objects.delete("MachinePool", &cluster.pool).await?;
+    cluster
+        .until("the pool is being deleted", async || {
+            Ok(!cluster.azure_pool().await?["metadata"]["deletionTimestamp"].is_null())
+        })
+        .await?;
+    cluster.reason("AzureMachinePool", &cluster.pool, "Paused", "Paused").await?;
+    reads(&cluster, "/test-public-lb", 2).await?;
+    assert!(cluster.machines().await?.iter().all(|machine| machine["metadata"]["deletionTimestamp"].is_null()));
+    assert_eq!(cluster.instances().len(), 2);
+    pause(Value::Null).await?;
+    cluster.until("the set is gone", async || Ok(cluster.scale_set().is_null())).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_objects_in_the_namespace_and_with_the_filter_label_are_handled() -> Result<()> {
+    let manager_args = vec!["--namespace=mine".into(), "--watch-filter=blue".into()];
+    let sandbox = Sandbox::start(Options { manager_args, ..Options::default() }).await?;
+    let label = json!({"labels": {"cluster.x-k8s.io/watch-filter": "blue"}});
+    let clusters = [("other", "elsewhere"), ("mine", "unlabelled"), ("mine", "chosen")]
+        .map(|(namespace, name)| Cluster::new(&sandbox, namespace, name));
+    for cluster in &clusters {
+        let mut manifests = cluster.manifests(1).await?;
+        if cluster.name != "unlabelled" {
+            manifests.0.iter_mut().for_each(|object| e2e::merge(&mut object["metadata"], &label));
+            manifests.edit("KubeadmControlPlane", &json!({"spec": {"machineTemplate": {"metadata": label}}}));
+        }
+        cluster.apply(&manifests).await?;
+    }
+    clusters[2].settled(1).await?;
+    for cluster in &clusters[..2] {
+        let azure_cluster = cluster.objects.get("AzureCluster", &cluster.name).await?;
+        assert!(azure_cluster["status"].is_null() && cluster.azure_pool().await?["status"].is_null());
+        assert!(sandbox.armsim().requests().iter().all(|request| !request.path.contains(&cluster.name)));
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_externally_managed_cluster_is_never_written_and_still_gets_its_machines() -> Result<()> {
+    let sandbox = start().await?;
+    let azure = sandbox.armsim();
+    let cluster = Cluster::new(&sandbox, "default", "test");
+    let group = format!("/subscriptions/{}/resourceGroups/test", sandbox::SUBSCRIPTION_ID);
+    azure.outside("PUT", &format!("{group}?api-version=2021-04-01"), Some(&json!({"location": "eastus"})))?;
+    let subnet = json!({"name": "all", "properties": {"addressPrefix": "10.0.0.0/16"}});
+    let vnet = json!({"location": "eastus", "properties": {"addressSpace": {"addressPrefixes": ["10.0.0.0/8"]}, "subnets": [subnet]}});
+    azure.outside(
+        "PUT",
+        &format!("{group}/providers/Microsoft.Network/virtualNetworks/theirs?api-version=2024-03-01"),
+        Some(&vnet),
+    )?;
+
+    let mut manifests = cluster.manifests(1).await?;
+    let spec = json!({
+        "controlPlaneEnabled": false,
+        "controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1},
+        "networkSpec": {"vnet": {"name": "theirs"}, "subnets": [{"name": "all", "role": "cluster"}]},
+    });
+    manifests.edit(
+        "AzureCluster",
+        &json!({"metadata": {"annotations": {"cluster.x-k8s.io/managed-by": "terraform"}}, "spec": spec}),
+    );
+    cluster.apply(&manifests).await?;
+    cluster.pool_reason("WaitingForClusterInfrastructure").await?;
+    let status = json!({"initialization": {"provisioned": true}});
+    cluster.objects.patch_status("AzureCluster", "test", status.clone()).await?;
+    cluster.settled(1).await?;
+
+    let azure_cluster = cluster.objects.get("AzureCluster", "test").await?;
+    assert_eq!((&azure_cluster["status"], &azure_cluster["metadata"]["finalizers"]), (&status, &Value::Null));
+    cluster.delete().await?;
+    assert!(
+        azure
+            .writes()
+            .iter()
+            .all(|write| write.path.contains("Microsoft.Compute") || write.path.contains("/networkInterfaces/"))
+    );
+    let left: Vec<Value> = azure
+        .resources()
+        .into_iter()
+        .filter(|resource| text(&resource["id"]).starts_with(&group))
+        .map(|resource| resource["name"].clone())
+        .collect();
+    assert_eq!(left, ["test", "theirs", "all"]);
+    Ok(())
+}

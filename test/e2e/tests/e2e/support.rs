@@ -1,0 +1,124 @@
+use std::path::PathBuf;
+
+pub use anyhow::Result;
+use armsim::WriteRecord;
+pub use armsim::{Fault, VmEventKind};
+pub use e2e::{Cluster, Manifests, condition, items, text};
+pub use sandbox::{Options, Sandbox};
+pub use serde_json::{Value, json};
+
+pub const SET: &str = "/virtualMachineScaleSets/";
+
+pub async fn start() -> Result<Sandbox> {
+    Sandbox::start(Options::default()).await
+}
+
+/// A sandbox whose manager compares with Azure every second.
+pub fn restless() -> Options {
+    Options { manager_args: vec!["--sync-period=1s".into()], ..Options::default() }
+}
+
+pub async fn running(sandbox: &Sandbox, workers: usize) -> Result<Cluster<'_>> {
+    running_with(sandbox, workers, |_| {}).await
+}
+
+pub async fn running_with(sandbox: &Sandbox, workers: usize, edit: impl FnOnce(&mut Manifests)) -> Result<Cluster<'_>> {
+    let cluster = Cluster::new(sandbox, "default", "test");
+    let mut manifests = cluster.manifests(workers).await?;
+    edit(&mut manifests);
+    cluster.apply(&manifests).await?;
+    cluster.settled(workers).await?;
+    Ok(cluster)
+}
+
+/// The folder of third-party data, or `None` after saying that the test is skipped.
+pub fn conformance_data(test: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os("CONFORMANCE_DATA").map(PathBuf::from);
+    if folder.is_none() {
+        // Past the harness's capture, so that it shows.
+        _ = std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("skipped without CONFORMANCE_DATA: {test}\n").as_bytes(),
+        );
+    }
+    folder
+}
+
+pub fn writes_to(sandbox: &Sandbox, path: &str) -> Vec<WriteRecord> {
+    sandbox.armsim().writes().into_iter().filter(|write| write.path.contains(path)).collect()
+}
+
+pub fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+pub fn vm_ids(cluster: &Cluster) -> Vec<String> {
+    let mut ids: Vec<String> =
+        cluster.instances().iter().map(|instance| text(&instance["properties"]["vmId"]).to_owned()).collect();
+    ids.sort();
+    ids
+}
+
+/// Waits until the manager has read a path that ends like this `count` more times.
+pub async fn reads(cluster: &Cluster<'_>, path_end: &str, count: usize) -> Result<()> {
+    let so_far = || {
+        let requests = cluster.sandbox.armsim().requests();
+        requests.iter().filter(|request| request.method == "GET" && request.path.ends_with(path_end)).count()
+    };
+    let target = so_far() + count;
+    cluster.until(&format!("{path_end} is read {count} more times"), async || Ok(so_far() >= target)).await
+}
+
+pub async fn listings(cluster: &Cluster<'_>, count: usize) -> Result<()> {
+    reads(cluster, &format!("{}/virtualMachines", cluster.pool), count).await
+}
+
+pub async fn has_token(cluster: &Cluster<'_>, kind: &str, name: &str) -> Result<()> {
+    let stored =
+        async || Ok(!items(&cluster.objects.get(kind, name).await?["status"]["longRunningOperationStates"]).is_empty());
+    cluster.until("a resume token is stored", stored).await
+}
+
+pub async fn control_plane(cluster: &Cluster<'_>) -> Result<Value> {
+    let labels = format!("cluster.x-k8s.io/control-plane,cluster.x-k8s.io/cluster-name={}", cluster.name);
+    cluster
+        .wait("the control plane has a machine", async || {
+            Ok(cluster.objects.list("AzureMachine", &labels).await?.pop())
+        })
+        .await
+}
+
+pub async fn azure_json(cluster: &Cluster<'_>, owner: &str) -> Result<Value> {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let secret = cluster.objects.get("Secret", &format!("{owner}-azure-json")).await?;
+    Ok(serde_json::from_slice(&BASE64_STANDARD.decode(text(&secret["data"]["azure.json"]))?).unwrap_or_default())
+}
+
+#[track_caller]
+pub fn assert_mentions(message: &str, words: &[&str]) {
+    for word in words {
+        assert!(message.contains(word), "{word:?} is not in: {message}");
+    }
+}
+
+/// The places at which `actual` lacks something that `expected` has. Empty lists and objects count as absent.
+pub fn missing(expected: &Value, actual: &Value, path: &str) -> Vec<String> {
+    match expected {
+        Value::Object(members) => members
+            .iter()
+            .flat_map(|(name, member)| missing(member, &actual[name], &format!("{path}/{name}")))
+            .collect(),
+        Value::Array(list) => list
+            .iter()
+            .enumerate()
+            .flat_map(|(index, item)| missing(item, &actual[index], &format!("{path}/{index}")))
+            .collect(),
+        _ if expected == actual => Vec::new(),
+        _ => vec![format!("{path}: expected {expected}, found {actual}")],
+    }
+}
+
+#[track_caller]
+pub fn assert_has(actual: &Value, expected: Value) {
+    assert_eq!(missing(&expected, actual, ""), Vec::<String>::new());
+}
