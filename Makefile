@@ -7,7 +7,10 @@ BIN := $(TARGET)/debug
 RELEASE := out/infrastructure-vmss/$(VERSION)
 COMPONENTS := config/manager/namespace.yaml $(sort $(wildcard config/crd/*.yaml)) config/rbac/manager.yaml \
 	config/manager/deployment.yaml
-SCRIPTS := .ci/run test/tools/install.sh
+SCRIPTS := .ci/run test/tools/install.sh test/sandbox/tests/sandbox/manager.sh
+
+documents = awk 'FNR == 1 && NR > 1 { print "---" } { print }' $(1)
+template = $(call documents,$(patsubst %,config/templates/parts/%.yaml,cluster workers $(1)))
 
 .PHONY: help demo test lint generate release sandbox sandbox-down build tools rust
 
@@ -32,7 +35,11 @@ generate: rust ## Write config/crd from the Rust types
 
 release: ## Write the local clusterctl repository under out/
 	@rm -rf $(RELEASE) && mkdir -p $(RELEASE)
-	@for file in $(COMPONENTS); do echo ---; cat "$$file"; done >$(RELEASE)/infrastructure-components.yaml
+	@$(call documents,$(COMPONENTS)) >$(RELEASE)/infrastructure-components.yaml
+	@$(call template,uniform) >$(RELEASE)/cluster-template.yaml
+	@$(call template,flexible) >$(RELEASE)/cluster-template-flexible.yaml
+	@$(call template,spot) >$(RELEASE)/cluster-template-spot.yaml
+	@$(call template,uniform windows) >$(RELEASE)/cluster-template-windows.yaml
 	@cp config/metadata.yaml config/templates/*.yaml $(RELEASE)/
 	@echo "Wrote $(RELEASE)"
 

@@ -43,6 +43,8 @@ pub mod reason {
     pub const SCALING_UP: &str = "ScalingUp";
     pub const SCALING_DOWN: &str = "ScalingDown";
     pub const ROLLING_OUT: &str = "RollingOut";
+    pub const ROLLOUT_STALLED: &str = "RolloutStalled";
+    pub const REPAIRING: &str = "Repairing";
     pub const VM_NOT_FOUND: &str = "VMNotFound";
     pub const VM_NOT_RUNNING: &str = "VMNotRunning";
     pub const DELETING: &str = "Deleting";

@@ -42,6 +42,10 @@ impl Record {
         self.0.iter().filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value.as_str())))
     }
 
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.0.retain(|name, _| is_kept(name));
+    }
+
     pub fn names(&self, name: &str) -> BTreeSet<String> {
         self.get(name).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }

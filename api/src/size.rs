@@ -1,5 +1,12 @@
 //! What the provider knows about a VM size in one location.
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::{NodeInfo, NodeShape, OsDisk, Quantity};
+
+/// Parts of the names of the families whose GPUs are AMD's. All others are NVIDIA's.
+const AMD_GPU_FAMILIES: [&str; 4] = ["nvsv4", "v620", "v710", "mi300x"];
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VmSize {
     /// In Azure's own letter case.
@@ -11,6 +18,9 @@ pub struct VmSize {
     /// `None` where the catalogue does not say.
     pub vcpus: Option<u32>,
     pub memory_gib: Option<f64>,
+    pub gpus: u32,
+    /// Azure's quota family, which also tells the maker of a GPU.
+    pub family: String,
     pub max_data_disks: Option<u32>,
     pub max_nics: Option<u32>,
     pub arm64: bool,
@@ -24,6 +34,28 @@ pub struct VmSize {
     /// Whether a VM without a zone can use UltraSSD.
     pub ultra_ssd_regional: bool,
     pub ultra_ssd_zones: Vec<String>,
+}
+
+impl VmSize {
+    pub fn node_shape(&self, os_disk: &OsDisk) -> NodeShape {
+        let is_amd = AMD_GPU_FAMILIES.iter().any(|part| self.family.to_lowercase().contains(part));
+        let memory = self
+            .memory_gib
+            .map(|gib| if gib.fract() == 0.0 { format!("{gib}Gi") } else { format!("{:.0}Mi", gib * 1024.0) });
+        let resources = [
+            ("cpu", self.vcpus.map(|vcpus| vcpus.to_string())),
+            ("memory", memory),
+            (if is_amd { "amd.com/gpu" } else { "nvidia.com/gpu" }, (self.gpus > 0).then(|| self.gpus.to_string())),
+        ];
+        let capacity = resources
+            .into_iter()
+            .filter_map(|(name, amount)| Some((name.to_owned(), Quantity(IntOrString::String(amount?)))));
+        let node_info = NodeInfo {
+            architecture: if self.arm64 { "arm64" } else { "amd64" }.to_owned(),
+            operating_system: if os_disk.is_windows() { "windows" } else { "linux" }.to_owned(),
+        };
+        NodeShape { capacity: Some(capacity.collect()), node_info: Some(node_info) }
+    }
 }
 
 /// The VM sizes of one subscription and location.

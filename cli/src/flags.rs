@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::Args;
 use url::Url;
 
-const MIN_SYNC_PERIOD: Duration = Duration::from_secs(1);
-const MAX_SYNC_PERIOD: Duration = Duration::from_secs(30 * 24 * 3600);
+const MIN_PERIOD: Duration = Duration::from_secs(1);
+const MAX_PERIOD: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Args)]
 pub struct ManagerFlags {
@@ -21,8 +21,16 @@ pub struct ManagerFlags {
     pub watch_filter: String,
 
     /// How often a settled object is compared with Azure.
-    #[arg(long, default_value = "10m", value_parser = sync_period)]
+    #[arg(long, default_value = "10m", value_parser = period)]
     pub sync_period: Duration,
+
+    /// How long a pool's instance may be failed or stopped before it is replaced.
+    #[arg(long, default_value = "5m", value_parser = period)]
+    pub repair_grace_period: Duration,
+
+    /// How long a pool's instance may take to become a Node before it is replaced.
+    #[arg(long, default_value = "20m", value_parser = period)]
+    pub node_join_timeout: Duration,
 
     /// How many objects of each kind are worked on at once.
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
@@ -69,10 +77,10 @@ pub struct ManagerFlags {
     pub azure_imds_endpoint: Option<Url>,
 }
 
-fn sync_period(text: &str) -> Result<Duration, String> {
+fn period(text: &str) -> Result<Duration, String> {
     let period = text.parse::<jiff::SignedDuration>().ok().and_then(|period| Duration::try_from(period).ok());
     period
-        .filter(|period| (MIN_SYNC_PERIOD..=MAX_SYNC_PERIOD).contains(period))
+        .filter(|period| (MIN_PERIOD..=MAX_PERIOD).contains(period))
         .ok_or_else(|| "give a duration from 1s to 720h, such as 10m".to_owned())
 }
 

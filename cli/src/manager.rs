@@ -51,6 +51,8 @@ pub async fn run(flags: ManagerFlags) -> Result<()> {
         namespace: unless_empty(flags.namespace),
         watch_filter: unless_empty(flags.watch_filter),
         sync_period: flags.sync_period,
+        repair_grace: flags.repair_grace_period,
+        join_timeout: flags.node_join_timeout,
         concurrency: flags.concurrency.into(),
         default_subscription: flags.azure_subscription_id,
     };

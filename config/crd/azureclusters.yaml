@@ -1560,7 +1560,7 @@ spec:
                       description: The type of resource that it acts on.
                       type: string
                     type:
-                      description: PUT, PATCH or DELETE.
+                      description: PUT, PATCH, POST or DELETE.
                       type: string
                   required:
                   - type

@@ -1315,8 +1315,6 @@ spec:
                         description: The Azure subscription. Defaults to the manager's AZURE_SUBSCRIPTION_ID.
                         maxLength: 2048
                         type: string
-                    required:
-                    - location
                     type: object
                 required:
                 - spec

@@ -23,6 +23,14 @@ spec:
       name: Replicas
       priority: 0
       type: integer
+    - jsonPath: .status.upToDateReplicas
+      name: Up-to-date
+      priority: 0
+      type: integer
+    - jsonPath: .status.availableReplicas
+      name: Available
+      priority: 0
+      type: integer
     - jsonPath: .status.conditions[?(@.type=='Ready')].status
       name: Ready
       priority: 0
@@ -635,7 +643,8 @@ spec:
                   sshPublicKey:
                     description: >-
                       The base64 of an OpenSSH public key for the user capi. If empty, the last one
-                      used stays; with none, a key is generated and its private half discarded.
+                      used stays; with none, a key is generated and its private half discarded. Windows
+                      does not use it.
                     maxLength: 16384
                     type: string
                   subnetName:
@@ -724,6 +733,12 @@ spec:
             - template
             type: object
             x-kubernetes-validations:
+            - message: >-
+                a Flexible scale set cannot have a system-assigned identity; use identity
+                UserAssigned
+              rule: >-
+                self.?orchestrationMode.orValue('') != 'Flexible' || self.?identity.orValue('')
+                != 'SystemAssigned'
             - message: list userAssignedIdentities when identity is UserAssigned, and only then
               rule: >-
                 (self.?identity.orValue('') == 'UserAssigned') ==
@@ -786,9 +801,45 @@ spec:
                 oldSelf.?template.?spotVMOptions.?evictionPolicy.orValue('') == '' ||
                 self.?template.?spotVMOptions.?evictionPolicy.orValue('') == '' || self.template.spotVMOptions.evictionPolicy.lowerAscii() ==
                 oldSelf.template.spotVMOptions.evictionPolicy.lowerAscii()
+            - message: >-
+                template.spotVMOptions cannot be added or removed once it is in use; Azure
+                fixes it for a scale set, so add a new pool and delete this one
+              rule: >-
+                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
+                has(self.template.spotVMOptions) == has(oldSelf.template.spotVMOptions)
+            - message: >-
+                template.osDisk.diffDiskSettings cannot be added or removed once it is in use;
+                Azure fixes it for a scale set, so add a new pool and delete this one
+              rule: >-
+                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
+                has(self.template.osDisk.diffDiskSettings) ==
+                has(oldSelf.template.osDisk.diffDiskSettings)
+            - message: >-
+                template.image cannot change between the Marketplace and a gallery; Azure fixes
+                it for a scale set, so add a new pool and delete this one
+              rule: >-
+                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
+                !(has(self.template.image) && has(oldSelf.template.image)) ||
+                has(self.template.image.marketplace) == has(oldSelf.template.image.marketplace)
           status:
             description: What the provider last saw of the scale set.
             properties:
+              availableReplicas:
+                description: How many of them have a ready Node, and are not being removed.
+                format: int32
+                type: integer
+              capacity:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  description: "A Kubernetes quantity: an integer, or a string such as \"0.05\" or \"50m\"."
+                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9.]+)?$
+                  x-kubernetes-int-or-string: true
+                description: >-
+                  The CPUs, memory and GPUs of one machine, for an autoscaler that scales from
+                  zero.
+                type: object
               conditions:
                 description: The pool's state, and what it waits for.
                 items:
@@ -970,7 +1021,7 @@ spec:
                       description: The type of resource that it acts on.
                       type: string
                     type:
-                      description: PUT, PATCH or DELETE.
+                      description: PUT, PATCH, POST or DELETE.
                       type: string
                   required:
                   - type
@@ -979,6 +1030,16 @@ spec:
                   - data
                   type: object
                 type: array
+              nodeInfo:
+                description: The platform of one machine, for an autoscaler that scales from zero.
+                properties:
+                  architecture:
+                    description: amd64 or arm64.
+                    type: string
+                  operatingSystem:
+                    description: linux or windows.
+                    type: string
+                type: object
               provisioningState:
                 description: Azure's provisioning state of the scale set.
                 type: string
@@ -987,8 +1048,16 @@ spec:
                   True from the moment that the scale set first exists, also while it scales or
                   is empty. The Ready condition shows health.
                 type: boolean
+              readyReplicas:
+                description: How many of them have a ready Node.
+                format: int32
+                type: integer
               replicas:
                 description: How many instances exist.
+                format: int32
+                type: integer
+              upToDateReplicas:
+                description: How many of them are of the current revision, and not being removed.
                 format: int32
                 type: integer
             type: object

@@ -606,7 +606,8 @@ spec:
                           sshPublicKey:
                             description: >-
                               The base64 of an OpenSSH public key for the user capi. If empty, the last one
-                              used stays; with none, a key is generated and its private half discarded.
+                              used stays; with none, a key is generated and its private half discarded. Windows
+                              does not use it.
                             maxLength: 16384
                             type: string
                           subnetName:
@@ -663,7 +664,6 @@ spec:
                             - message: must name a size, such as Standard_D2s_v3
                               rule: self != ''
                         required:
-                        - vmSize
                         - osDisk
                         type: object
                         x-kubernetes-validations:
@@ -691,10 +691,15 @@ spec:
                           or more.
                         type: boolean
                     required:
-                    - location
                     - template
                     type: object
                     x-kubernetes-validations:
+                    - message: >-
+                        a Flexible scale set cannot have a system-assigned identity; use identity
+                        UserAssigned
+                      rule: >-
+                        self.?orchestrationMode.orValue('') != 'Flexible' || self.?identity.orValue('')
+                        != 'SystemAssigned'
                     - message: list userAssignedIdentities when identity is UserAssigned, and only then
                       rule: >-
                         (self.?identity.orValue('') == 'UserAssigned') ==

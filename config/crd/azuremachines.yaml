@@ -555,7 +555,8 @@ spec:
               sshPublicKey:
                 description: >-
                   The base64 of an OpenSSH public key for the user capi. If empty, the last one
-                  used stays; with none, a key is generated and its private half discarded.
+                  used stays; with none, a key is generated and its private half discarded. Windows
+                  does not use it.
                 maxLength: 16384
                 type: string
               subnetName:
@@ -832,7 +833,7 @@ spec:
                       description: The type of resource that it acts on.
                       type: string
                     type:
-                      description: PUT, PATCH or DELETE.
+                      description: PUT, PATCH, POST or DELETE.
                       type: string
                   required:
                   - type

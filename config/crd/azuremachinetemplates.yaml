@@ -551,7 +551,8 @@ spec:
                       sshPublicKey:
                         description: >-
                           The base64 of an OpenSSH public key for the user capi. If empty, the last one
-                          used stays; with none, a key is generated and its private half discarded.
+                          used stays; with none, a key is generated and its private half discarded. Windows
+                          does not use it.
                         maxLength: 16384
                         type: string
                       subnetName:
@@ -639,7 +640,6 @@ spec:
                         - message: must name a size, such as Standard_D2s_v3
                           rule: self != ''
                     required:
-                    - vmSize
                     - osDisk
                     type: object
                     x-kubernetes-validations:
@@ -678,10 +678,12 @@ spec:
                   description: "A Kubernetes quantity: an integer, or a string such as \"0.05\" or \"50m\"."
                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9.]+)?$
                   x-kubernetes-int-or-string: true
-                description: The resources of one machine, for an autoscaler that scales from zero.
+                description: >-
+                  The CPUs, memory and GPUs of one machine, for an autoscaler that scales from
+                  zero.
                 type: object
               conditions:
-                description: Whether the template's azure.json Secret is written.
+                description: Whether the template's size is known and its azure.json Secret is written.
                 items:
                   description: One aspect of an object's state.
                   properties:

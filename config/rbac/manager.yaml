@@ -27,12 +27,16 @@ rules:
       - azuremachinetemplates/status
     verbs: [patch]
   - apiGroups: [cluster.x-k8s.io]
-    resources: [clusters, machinepools]
+    resources: [clusters]
     verbs: [get, list, watch]
-  # Deleting a pool's Machine is how Cluster API is asked to drain its Node.
+  # An externally scaled pool's size is written back to its MachinePool.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinepools]
+    verbs: [get, list, watch, patch]
+  # A pool's Machine is given the pool's drain timeouts, and is deleted to have its Node drained.
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
-    verbs: [list, watch, delete]
+    verbs: [list, watch, patch, delete]
   # Bootstrap data and client secrets are read; <name>-azure-json is written.
   - apiGroups: [""]
     resources: [secrets]

@@ -8,7 +8,7 @@ use capvmss_planner::pool::{MachinePhase, NodeHealth};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 macro_rules! kind {
     ($kind:ident, $plural:literal, $spec:ty, $status:ty) => {
@@ -98,6 +98,15 @@ pub struct MachineSpec {
     pub failure_domain: String,
     pub bootstrap: Bootstrap,
     pub infrastructure_ref: Reference,
+    pub deletion: Deletion,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Deletion {
+    pub node_drain_timeout_seconds: Option<i32>,
+    pub node_volume_detach_timeout_seconds: Option<i32>,
+    pub node_deletion_timeout_seconds: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -135,14 +144,27 @@ pub struct MachineTemplate {
     pub spec: MachineSpec,
 }
 
+impl MachinePool {
+    pub fn is_scaled_outside(&self) -> bool {
+        self.annotations().get(keys::REPLICAS_MANAGED_BY).is_some_and(|value| value != "false")
+    }
+
+    pub fn bootstrap_secret(&self) -> &str {
+        &self.spec.template.spec.bootstrap.data_secret_name
+    }
+}
+
 const NODE_READY: &str = "NodeReady";
 const NODE_HEALTHY: &str = "NodeHealthy";
 const DELETING: &str = "Deleting";
+const HEALTH_CHECK: [&str; 2] = ["HealthCheckSucceeded", "OwnerRemediated"];
 
 /// The others mirror our own conditions, and would wake us for what we wrote.
 fn used_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
     let mut all = Vec::<Condition>::deserialize(deserializer)?;
-    all.retain(|condition| [NODE_READY, NODE_HEALTHY, DELETING].contains(&condition.type_.as_str()));
+    all.retain(|condition| {
+        [NODE_READY, NODE_HEALTHY, DELETING].iter().chain(&HEALTH_CHECK).any(|used| condition.type_ == *used)
+    });
     Ok(all)
 }
 
@@ -159,6 +181,13 @@ impl Machine {
             },
         };
         if judge(NODE_HEALTHY) == NodeHealth::NotReady { NodeHealth::NotReady } else { judge(NODE_READY) }
+    }
+
+    /// A MachineHealthCheck only marks a pool's Machine, and leaves the rest to us.
+    pub fn failed_health_check(&self) -> bool {
+        HEALTH_CHECK.iter().all(|type_| {
+            conditions::find(&self.status.conditions, type_).is_some_and(|condition| condition.status == "False")
+        })
     }
 
     pub fn phase(&self) -> MachinePhase {

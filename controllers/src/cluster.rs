@@ -30,7 +30,7 @@ const RESOURCES_DELETED: &str = "resourcesDeleted";
 
 #[derive(Default)]
 pub struct ClusterController {
-    reconciled: Recent<(AzureClusterSpec, i32), Finished<Resource>>,
+    reconciled: Recent<(AzureClusterSpec, i32), (Finished<Resource>, Finished<()>)>,
     deleted: Finished<()>,
 }
 
@@ -100,7 +100,9 @@ impl ClusterController {
         subject.judge(Ok(()));
 
         let zones = catalogue.zones();
-        let graph = ClusterNetwork { home: &home, cluster: &resolved, zones: &zones }.graph(&mut record, &mut ledger);
+        let network = ClusterNetwork { home: &home, cluster: &resolved, zones: &zones };
+        let graph = network.graph(&mut record, &mut ledger);
+        let leftovers = network.leftovers(&graph, &mut record, &mut ledger);
         let (name, identity) = (subject.object.name_any(), session.identity_name());
         if let Some(previous) = record.get(HELD_IDENTITY).filter(|previous| *previous != identity) {
             identity::hold(pass, previous, &name, false).await?;
@@ -110,11 +112,20 @@ impl ClusterController {
         identity::hold(pass, &identity, &name, true).await?;
 
         let reconciler = Reconciler { arm: &session.arm, operations, now: pass.now };
-        let finished =
+        let (made, removed) =
             self.reconciled.for_inputs((spec.clone(), resolved.api_server_port), pass.context.options.sync_period);
-        // A failure may come from something that was finished and has since been removed.
-        let waiting = graph.reconcile(&reconciler, finished).await.inspect_err(|_| self.reconciled.forget())?;
-        Stop::unless_done(waiting, reason::PROVISIONING, "working on")?;
+        let work = async {
+            // A removed subnet goes first, as a new one may want its range. The rest may be in use until the end.
+            let unused = leftovers.delete(&reconciler, removed).await;
+            Stop::unless_done(graph.reconcile(&reconciler, made).await?, reason::PROVISIONING, "working on")?;
+            Stop::unless_done(unused?, reason::PROVISIONING, "deleting")
+        };
+        let outcome = work.await;
+        if matches!(outcome, Err(Stop::Azure(_))) {
+            // The cause may be something that was finished and has since been removed.
+            self.reconciled.forget();
+        }
+        outcome?;
         // Any that are left are for resources that the spec no longer has.
         operations.clear();
         ledger.settle(&mut record);
@@ -175,7 +186,13 @@ impl ClusterController {
             return Ok(None);
         }
         let network = ClusterNetwork { home: &wanted.home, cluster: &wanted.resolved, zones: &[] };
-        Ok(network.graph(&mut wanted.record, &mut wanted.ledger).delete(reconciler, &mut self.deleted).await?)
+        let graph = network.graph(&mut wanted.record, &mut wanted.ledger);
+        // Either may hold the last user of something in the other, so a failure of one must not stop both.
+        let leftovers = network
+            .leftovers(&graph, &mut wanted.record, &mut wanted.ledger)
+            .delete(reconciler, &mut self.deleted)
+            .await;
+        Ok(graph.delete(reconciler, &mut self.deleted).await?.or(leftovers?))
     }
 }
 

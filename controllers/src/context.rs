@@ -32,6 +32,10 @@ pub struct Options {
     pub concurrency: usize,
     /// For an AzureCluster that names no subscription.
     pub default_subscription: String,
+    /// How long a pool's instance may be failed or stopped before it is replaced.
+    pub repair_grace: Duration,
+    /// How long a pool's instance may take to become a Node.
+    pub join_timeout: Duration,
 }
 
 pub struct Context {

@@ -125,6 +125,7 @@ impl MachineController {
             vm: &spec.vm,
             identity: &spec.identity,
             kubernetes_version: &machine.spec.version,
+            annotations: object.annotations(),
             zones: zone.map_or(&[], std::slice::from_ref),
             zones_field: zones_field.unwrap_or("Machine spec.failureDomain"),
             exists: !spec.provider_id.is_empty(),

@@ -1,8 +1,9 @@
-//! AzureMachineTemplate: the azure.json Secret of the machines that are made from it.
+//! AzureMachineTemplate: the azure.json Secret of its machines, and their shape for an autoscaler.
 
 use std::time::Duration;
 
 use capvmss_api::AzureMachineTemplate;
+use capvmss_planner::sizes;
 
 use crate::azure_json::AzureJson;
 use crate::runtime::worker::Controller;
@@ -32,6 +33,10 @@ impl Controller for TemplateController {
         if !subject.is_deleting() {
             scope.unsupported().into_result()?;
             self.azure_json.ensure(pass, &scope, template.as_ref(), &template.spec.template.spec.identity).await?;
+            let (catalogue, vm) = (scope.catalogue(pass).await?, &template.spec.template.spec.vm);
+            let size = sizes::find(&catalogue, &vm.vm_size, "spec.template.spec");
+            subject.status.node = size.as_ref().map(|size| size.node_shape(&vm.os_disk)).unwrap_or_default();
+            size?;
             subject.judge(Ok(()));
         }
         Ok(pass.context.options.sync_period)

@@ -3,10 +3,10 @@
 use capvmss_api::defaults::{self, SSH_KEY_RECORD_NAME, VmContext, VmKind};
 use capvmss_api::record::Record;
 use capvmss_api::size::VmSize;
-use capvmss_api::{VmIdentity, VmSpec};
+use capvmss_api::{StringMap, VmIdentity, VmSpec};
 use capvmss_planner::sizes;
+use capvmss_services::login;
 use capvmss_services::resources::NodeProfile;
-use capvmss_services::ssh;
 
 use crate::runtime::{Pass, Stop};
 use crate::scope::Scope;
@@ -16,6 +16,7 @@ pub struct NodeRequest<'a> {
     pub vm: &'a VmSpec,
     pub identity: &'a VmIdentity,
     pub kubernetes_version: &'a str,
+    pub annotations: &'a StringMap,
     pub zones: &'a [String],
     /// The field that names the zones.
     pub zones_field: &'a str,
@@ -44,15 +45,21 @@ impl ProfileResolver {
             None if request.exists => VmSize { name: request.vm.vm_size.clone(), ..VmSize::default() },
             _ => sizes::find(&catalogue, &request.vm.vm_size, path)?.clone(),
         };
-        if request.vm.ssh_public_key.is_empty() && record.get(SSH_KEY_RECORD_NAME).is_none() {
-            let key =
-                self.generated_key.take().map_or_else(|| tokio::task::block_in_place(ssh::generate_public_key), Ok)?;
+        if request.vm.ssh_public_key.is_empty()
+            && !request.vm.os_disk.is_windows()
+            && record.get(SSH_KEY_RECORD_NAME).is_none()
+        {
+            let key = self
+                .generated_key
+                .take()
+                .map_or_else(|| tokio::task::block_in_place(login::generate_public_key), Ok)?;
             record.set(SSH_KEY_RECORD_NAME, self.generated_key.insert(key).as_str());
         }
         let context = VmContext {
             kind: request.kind,
             cluster: &scope.resolved,
             kubernetes_version: request.kubernetes_version,
+            annotations: request.annotations,
             size: &size,
         };
         let vm = defaults::vm(request.vm, &context, record)?;

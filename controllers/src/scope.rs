@@ -11,6 +11,7 @@ use capvmss_api::{AzureCluster, Problems, StringMap, keys};
 use capvmss_services::arm::ResourceId;
 use capvmss_services::resources::{BootstrapData, Home};
 use capvmss_services::tags::Tags;
+use k8s_openapi::api::core::v1::Secret;
 use kube::{Resource, ResourceExt};
 
 use crate::capi::{self, Cluster};
@@ -136,7 +137,11 @@ pub fn no_bootstrap_data() -> Stop {
 
 /// Never cached, since the join token in it is replaced before it expires.
 pub async fn bootstrap_data(pass: &Pass<'_>, secret_name: &str) -> Result<BootstrapData, Stop> {
-    let secret = pass.uncached_secret(pass.namespace, secret_name).await?.ok_or_else(no_bootstrap_data)?;
+    bootstrap_data_in(&pass.uncached_secret(pass.namespace, secret_name).await?.ok_or_else(no_bootstrap_data)?)
+}
+
+pub fn bootstrap_data_in(secret: &Secret) -> Result<BootstrapData, Stop> {
+    let secret_name = secret.name_any();
     let payload = secret.data.as_ref().and_then(|data| data.get("value")).filter(|payload| !payload.0.is_empty());
     let payload = payload.ok_or_else(|| {
         Stop::waiting(

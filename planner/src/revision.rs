@@ -1,8 +1,8 @@
 //! A name for what a pool's nodes are made of. When it changes, the pool rolls.
 
-use capvmss_api::json::digest;
-use capvmss_api::{PoolVmTemplate, VmIdentity};
-use serde_json::json;
+use capvmss_api::json::{compact, digest};
+use capvmss_api::{PoolVmTemplate, StringMap, VmIdentity};
+use serde_json::{Value, json};
 
 /// Instances store revisions, so the way that `v1` is computed must never change. Unset fields are left out of the
 /// hash, which lets the API gain optional ones.
@@ -19,6 +19,25 @@ pub struct Ingredients<'a> {
 
 impl Ingredients<'_> {
     pub fn revision(&self) -> String {
+        format!("{VERSION}-{}", digest(&self.canonical()))
+    }
+
+    /// A hash of each field, from which to say later what has changed, without storing any value.
+    pub fn field_digests(&self) -> StringMap {
+        let mut fields = compact(&self.canonical());
+        let template = fields.as_object_mut().and_then(|fields| fields.remove("template")).unwrap_or_default();
+        let template =
+            template.as_object().into_iter().flatten().map(|(name, value)| (format!("template.{name}"), digest(value)));
+        fields
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.clone(), digest(value)))
+            .chain(template)
+            .collect()
+    }
+
+    fn canonical(&self) -> Value {
         let mut template = self.template.clone();
         template.vm.vm_size.make_ascii_lowercase();
         template.vm.disable_vm_bootstrap_extension = template.vm.wants_bootstrap_extension().then_some(false);
@@ -32,13 +51,17 @@ impl Ingredients<'_> {
         if let Some((_, others)) = identities.split_first_mut() {
             others.sort();
         }
-        let ingredients = json!({
+        json!({
             "template": template,
             "identity": self.identity.identity,
             "userAssignedIdentities": identities,
             "kubernetesVersion": self.kubernetes_version,
-            "bootstrapSecret": self.bootstrap_secret,
-        });
-        format!("{VERSION}-{}", digest(&ingredients))
+            "bootstrapSecret": self.bootstrap_secret})
     }
+}
+
+/// The fields whose [`Ingredients::field_digests`] differ.
+pub fn changed_fields(old: &StringMap, new: &StringMap) -> Vec<String> {
+    let names: std::collections::BTreeSet<&String> = old.keys().chain(new.keys()).collect();
+    names.into_iter().filter(|name| old.get(*name) != new.get(*name)).cloned().collect()
 }

@@ -36,7 +36,7 @@ impl Catalogues {
         let mut entry = entry.lock().await;
         match &*entry {
             Entry { catalogue: Some((catalogue, expiry)), .. } if asked < *expiry => return Ok(catalogue.clone()),
-            Entry { catalogue: None, failure: Some((error, failed)) } if asked < *failed => return Err(error.clone()),
+            Entry { catalogue: None, failure: Some((error, until)) } if asked < *until => return Err(error.clone()),
             _ => {}
         }
         let (catalogue, lifetime) = match (fetch(arm, subscription, location).await, entry.catalogue.take()) {
@@ -50,7 +50,8 @@ impl Catalogues {
                 let error = error.about(&format!("the VM sizes of {location}"));
                 // Another caller's identity may well be allowed.
                 let holds_for_all = matches!(error.class, Class::Transient | Class::Throttled);
-                entry.failure = holds_for_all.then(|| (error.clone(), Instant::now()));
+                entry.failure =
+                    holds_for_all.then(|| (error.clone(), Instant::now() + error.retry_after.unwrap_or_default()));
                 return Err(error);
             }
         };
@@ -78,6 +79,7 @@ pub fn parse_catalogue(reply: &[u8], location: &str) -> Result<Catalogue, serde_
 #[serde(rename_all = "camelCase")]
 struct Sku {
     resource_type: Option<String>,
+    family: Option<String>,
     name: Option<String>,
     locations: Option<Vec<String>>,
     location_info: Option<Vec<LocationInfo>>,
@@ -160,6 +162,8 @@ fn size(sku: &Sku, location: &str) -> Option<VmSize> {
         zones: open(&mut info.iter().flat_map(|info| info.zones.iter().flatten())),
         vcpus: number("vCPUsAvailable").or(number("vCPUs")),
         memory_gib: value(capabilities, "MemoryGB").and_then(|memory| memory.parse().ok()),
+        gpus: number("GPUs").unwrap_or(0),
+        family: sku.family.clone().unwrap_or_default(),
         max_data_disks: number("MaxDataDiskCount"),
         max_nics: number("MaxNetworkInterfaces"),
         arm64: value(capabilities, "CpuArchitectureType").is_some_and(|name| name.eq_ignore_ascii_case("Arm64")),

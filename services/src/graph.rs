@@ -39,6 +39,10 @@ impl<'a> Graph<'a> {
         id
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = &ResourceId> {
+        self.nodes.iter().map(|node| &node.id)
+    }
+
     /// Returns `None` once all resources are as wanted.
     pub async fn reconcile(
         &self,

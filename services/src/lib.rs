@@ -6,11 +6,12 @@ mod catalogue;
 pub mod cloud;
 pub mod credentials;
 pub mod graph;
+pub mod login;
 pub mod machine;
 pub mod network;
 pub mod reconciler;
 pub mod resources;
-pub mod ssh;
+
 pub mod tags;
 
 pub use azure::{Azure, AzureOptions};

@@ -10,6 +10,7 @@ use crate::arm::ResourceId;
 use crate::graph::Graph;
 use crate::resources::Home;
 use crate::resources::group::Group;
+use crate::resources::leftover::Leftover;
 use crate::resources::load_balancer::ApiServerBalancer;
 use crate::resources::nat_gateway::NatGateway;
 use crate::resources::public_ip::PublicIp;
@@ -67,6 +68,27 @@ impl<'a> ClusterNetwork<'a> {
                 ApiServerBalancer { home, spec, frontend: &frontend.name, public_ip: public_ip.clone(), port },
                 &[public_ip],
             );
+        }
+        graph
+    }
+
+    /// The resources that an earlier spec had and `wanted` has not, to be deleted.
+    pub fn leftovers(&self, wanted: &Graph, record: &mut Record, ledger: &mut Ledger) -> Graph<'a> {
+        let network = self.home.group.child("providers", "Microsoft.Network").to_string();
+        let paths: Vec<String> =
+            wanted.ids().filter_map(|id| Some(id.to_string().strip_prefix(&network)?.to_owned())).collect();
+        // A name that has only changed its case is the same resource.
+        let dropped = ledger
+            .track(record, "resources", &paths)
+            .into_iter()
+            .filter(|path| !paths.iter().any(|kept| kept.eq_ignore_ascii_case(path)));
+        let dropped = dropped.filter_map(|path| ResourceId::parse(&format!("{network}{path}")));
+        let mut leftovers: Vec<Leftover> = dropped.map(|id| Leftover { home: self.home, id }).collect();
+        leftovers.sort_by_key(Leftover::rank);
+        let mut graph = Graph::default();
+        let mut previous = Vec::new();
+        for leftover in leftovers {
+            previous = vec![graph.add(leftover, &previous)];
         }
         graph
     }

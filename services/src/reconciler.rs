@@ -259,8 +259,7 @@ impl Reconciler<'_> {
             return Ok(Progress::Done(()));
         };
         self.operations.put(OperationState {
-            // Our only POST deletes instances.
-            type_: if write.method == Method::POST { DELETE } else { write.method.as_str() }.to_owned(),
+            type_: write.method.to_string(),
             service_name: service.to_owned(),
             name: id.name().to_owned(),
             resource_group: id.group_name().to_owned(),

@@ -52,6 +52,11 @@ impl Tags {
     }
 
     #[must_use]
+    pub fn without(&self, name: &str) -> Self {
+        self.with_given(&StringMap::new(), [name.to_owned()].into())
+    }
+
+    #[must_use]
     pub fn named(&self, name: &str) -> Self {
         self.with("Name", name)
     }

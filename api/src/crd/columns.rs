@@ -35,6 +35,8 @@ pub fn of(kind: &str) -> Value {
         "AzureMachinePool" => (
             &[
                 ("Replicas", ".status.replicas"),
+                ("Up-to-date", ".status.upToDateReplicas"),
+                ("Available", ".status.availableReplicas"),
                 ("Ready", READY),
                 ("Reason", REASON),
                 ("State", ".status.provisioningState"),
@@ -63,7 +65,7 @@ pub fn of(kind: &str) -> Value {
 fn column(name: &str, path: &str, priority: u8) -> Value {
     let type_ = match path {
         ".metadata.creationTimestamp" => "date",
-        ".status.replicas" => "integer",
+        ".status.replicas" | ".status.upToDateReplicas" | ".status.availableReplicas" => "integer",
         ".status.ready" => "boolean",
         _ => "string",
     };

@@ -33,6 +33,12 @@ fn define<K: Resource<DynamicType = ()>, Spec: JsonSchema>(status: Option<Value>
     for path in provider_written_template_fields(&kind) {
         schema::remove(&mut spec, path);
     }
+    if kind.ends_with("Template") {
+        // A ClusterClass may add these by a patch. The object that is made from the template still needs them.
+        for path in ["template.spec.location", "template.spec.vmSize", "template.spec.template.vmSize"] {
+            schema::make_optional(&mut spec, path);
+        }
+    }
     let mut root = json!({
         "type": "object",
         "description": spec["description"],

@@ -264,6 +264,11 @@ fn existing_machine(spec: &mut Rules) {
 
 fn pool(spec: &mut Rules) {
     vm(&mut spec.below("template"));
+    spec.require(
+        "",
+        "self.?orchestrationMode.orValue('') != 'Flexible' || self.?identity.orValue('') != 'SystemAssigned'",
+        "a Flexible scale set cannot have a system-assigned identity; use identity UserAssigned",
+    );
     vm_identity(spec);
     let mut update = spec.below("strategy.rollingUpdate");
     for limit in ["maxSurge", "maxUnavailable"] {
@@ -293,5 +298,16 @@ fn existing_pool(spec: &mut Rules) {
         "template.osDisk.managedDisk.storageAccountType",
         "template.spotVMOptions.evictionPolicy",
     ];
-    spec.freeze("providerID", &fields, "Azure fixes it for a scale set, so add a new pool and delete this one");
+    const WAY_OUT: &str = "Azure fixes it for a scale set, so add a new pool and delete this one";
+    spec.freeze("providerID", &fields, WAY_OUT);
+    // These are choices even when absent. The controller writes providerID back, so clearing it lets one edit through:
+    // the way to undo an edit that never reached the set.
+    let exempt = format!("{} || {}", spec.unset("oldSelf", "providerID"), spec.unset("self", "providerID"));
+    for field in ["template.spotVMOptions", "template.osDisk.diffDiskSettings"] {
+        let rule = format!("{exempt} || has(self.{field}) == has(oldSelf.{field})");
+        spec.require("", &rule, &format!("{field} cannot be added or removed once it is in use; {WAY_OUT}"));
+    }
+    let both_set = "has(self.template.image) && has(oldSelf.template.image)";
+    spec.require("", &format!("{exempt} || !({both_set}) || has(self.template.image.marketplace) == has(oldSelf.template.image.marketplace)"),
+&format!("template.image cannot change between the Marketplace and a gallery; {WAY_OUT}"));
 }

@@ -45,6 +45,17 @@ pub fn remove(schema: &mut Value, path: &str) {
     }
 }
 
+pub fn make_optional(schema: &mut Value, path: &str) {
+    let (parent, name) = path.rsplit_once('.').unwrap_or(("", path));
+    let Some(parent) = at(schema, parent).and_then(Value::as_object_mut) else { return };
+    if let Some(Value::Array(mut required)) = parent.remove("required") {
+        required.retain(|field| field != name);
+        if !required.is_empty() {
+            parent.insert("required".into(), required.into());
+        }
+    }
+}
+
 fn visit(schema: &mut Value, enter_maps: bool, change: &impl Fn(&mut Map<String, Value>)) {
     let Some(node) = schema.as_object_mut() else { return };
     change(node);

@@ -5,6 +5,8 @@ use crate::record::Record;
 use crate::*;
 
 const DEFAULT_API_SERVER_PORT: i32 = 6443;
+const SUBNETS: &str = "spec.networkSpec.subnets";
+const IMPLIED_NODE_SUBNET: &str = "impliedNodeSubnet";
 
 /// What a cluster's defaults depend on, beside its own spec.
 pub struct ClusterContext<'a> {
@@ -108,14 +110,27 @@ impl Filler<'_> {
             let role = SubnetRole::ControlPlane;
             subnets.push(Subnet { name: format!("{name}-controlplane-subnet"), role, ..Subnet::default() });
         }
-        let implied_node_subnet = !covers(subnets, SubnetRole::Node);
-        if implied_node_subnet {
-            subnets.push(Subnet { name: format!("{name}-node-subnet"), ..Subnet::default() });
+        // Machines run in this subnet, so it stays when the user lists one of their own.
+        let implied = format!("{name}-node-subnet");
+        if !covers(subnets, SubnetRole::Node) {
+            self.record.set(IMPLIED_NODE_SUBNET, &implied);
         }
+        let has_implied = self.record.get(IMPLIED_NODE_SUBNET).is_some();
+        if has_implied && !subnets.iter().any(|subnet| subnet.name == implied) {
+            let first_node_subnet = subnets.iter().position(|subnet| subnet.role == SubnetRole::Node);
+            subnets.insert(
+                first_node_subnet.unwrap_or(subnets.len()),
+                Subnet { name: implied.clone(), ..Subnet::default() },
+            );
+        }
+        // A subnet that comes back after its removal starts afresh.
+        let is_listed =
+            |entry: &str| subnets.iter().any(|subnet| entry.starts_with(&format!("{SUBNETS}[{}]", subnet.name)));
+        self.record.retain(|entry| !entry.starts_with(SUBNETS) || is_listed(entry));
 
         for subnet in subnets.iter_mut().filter(|subnet| subnet.role == SubnetRole::Node) {
             let number = self.node_subnet_number(subnet);
-            let suffix = if implied_node_subnet { String::new() } else { format!("-{number}") };
+            let suffix = if has_implied && subnet.name == implied { String::new() } else { format!("-{number}") };
             let (group, table) = (format!("{name}-node-nsg"), format!("{name}-node-routetable"));
             self.subnet(subnet, &format!("10.{number}.0.0/16"), &group, &table, &format!("{name}-node-natgw{suffix}"));
         }
@@ -147,7 +162,7 @@ impl Filler<'_> {
     }
 
     fn subnet(&mut self, subnet: &mut Subnet, range: &str, group: &str, table: &str, gateway: &str) {
-        let path = format!("spec.networkSpec.subnets[{}]", subnet.name);
+        let path = format!("{SUBNETS}[{}]", subnet.name);
         let mut ranges = subnet.cidr_blocks.join(",");
         self.name(&format!("{path}.cidrBlocks"), &mut ranges, range);
         subnet.cidr_blocks = split(&ranges);

@@ -1,29 +1,76 @@
 use crate::record::Record;
-use crate::{ComputeGalleryImage, Image, json};
+use crate::{ComputeGalleryImage, Image, OsDisk, Problems, StringMap, json};
 
 const REFERENCE_GALLERY: &str = "ClusterAPI-f72ceb4f-5159-4c26-a0fe-2ea738f0d019";
-const REFERENCE_LINUX_IMAGE: &str = "capi-ubun2-2404";
-const RECORD_PREFIX: &str = "image/";
+const LINUX_IMAGE: &str = "capi-ubun2-2404";
+const WINDOWS_YEAR: &str = "2022";
 
-/// The record entry that holds, as JSON, the default image for a Kubernetes version.
-pub fn image_record_name(kubernetes_version: &str) -> String {
-    format!("{RECORD_PREFIX}{}", kubernetes_version.trim_start_matches('v'))
+/// The image of a VM whose spec names none. It is recorded, so that a release with a newer default replaces no node.
+pub struct DefaultImage<'a> {
+    pub kubernetes_version: &'a str,
+    pub os_disk: &'a OsDisk,
+    /// The object's annotations, which can choose a Windows release.
+    pub annotations: &'a StringMap,
 }
 
-/// The default image. It is recorded, so that a release with a newer default replaces no node.
-pub(super) fn default_image(kubernetes_version: &str, record: &mut Record) -> Image {
-    let name = image_record_name(kubernetes_version);
-    if let Some(recorded) = record.get(&name).and_then(|text| serde_json::from_str(text).ok()) {
-        return recorded;
+impl DefaultImage<'_> {
+    /// Makes `image` the default for as long as the Kubernetes version stays.
+    pub fn record(&self, image: &Image, record: &mut Record) {
+        record.set(&self.record_name(), json::compact(image).to_string());
     }
-    let release = kubernetes_version.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
-    let gallery = ComputeGalleryImage {
-        gallery: REFERENCE_GALLERY.to_owned(),
-        name: REFERENCE_LINUX_IMAGE.to_owned(),
-        version: release.to_owned(),
-        ..ComputeGalleryImage::default()
-    };
-    let image = Image { compute_gallery: Some(gallery), ..Image::default() };
-    record.set(&name, json::compact(&image).to_string());
-    image
+
+    pub(super) fn resolve(&self, path: &str, record: &mut Record) -> Result<Image, Problems> {
+        if let Some(recorded) = record.get(&self.record_name()).and_then(|text| serde_json::from_str(text).ok()) {
+            return Ok(recorded);
+        }
+        let mut problems = Problems::default();
+        let release = self.kubernetes_version.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
+        if release.is_empty() {
+            problems.invalid(
+                format!("{path}.image"),
+                "has no default without a Kubernetes version; set the version or an image",
+            );
+        }
+        let name = if self.os_disk.is_windows() { self.windows_image(&mut problems) } else { LINUX_IMAGE.to_owned() };
+        problems.into_result()?;
+        let gallery = ComputeGalleryImage {
+            gallery: REFERENCE_GALLERY.to_owned(),
+            name,
+            version: release.to_owned(),
+            ..ComputeGalleryImage::default()
+        };
+        let image = Image { compute_gallery: Some(gallery), ..Image::default() };
+        self.record(&image, record);
+        Ok(image)
+    }
+
+    fn windows_image(&self, problems: &mut Problems) -> String {
+        if self.annotations.get("runtime").is_some_and(|runtime| !["", "containerd"].contains(&runtime.as_str())) {
+            problems.invalid("metadata.annotations[runtime]", "has no default image; use containerd, or set an image");
+        }
+        let year = self.windows_release().map_or(Some(WINDOWS_YEAR), |release| release.strip_prefix("windows-"));
+        let year = year
+            .filter(|year| year.len() == 4 && year.bytes().all(|digit| digit.is_ascii_digit()))
+            .unwrap_or_else(|| {
+                problems.invalid(
+                    "metadata.annotations[windowsServerVersion]",
+                    "must be windows-<year>, such as windows-2022",
+                );
+                WINDOWS_YEAR
+            });
+        format!("capi-win-{year}-containerd")
+    }
+
+    fn windows_release(&self) -> Option<&str> {
+        self.annotations
+            .get("windowsServerVersion")
+            .map(String::as_str)
+            .filter(|release| self.os_disk.is_windows() && !release.is_empty())
+    }
+
+    fn record_name(&self) -> String {
+        let version = self.kubernetes_version.trim_start_matches('v');
+        self.windows_release()
+            .map_or_else(|| format!("image/{version}"), |release| format!("image/{version}/{release}"))
+    }
 }

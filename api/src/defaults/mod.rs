@@ -8,8 +8,8 @@ mod image;
 mod vm;
 
 pub use cluster::{ClusterContext, ResolvedCluster, cluster};
-pub use image::image_record_name;
-pub use vm::{SSH_KEY_RECORD_NAME, VmContext, VmKind, vm};
+pub use image::DefaultImage;
+pub use vm::{SSH_KEY_RECORD_NAME, VmContext, VmKind, scale_set_name, vm};
 
 fn fill(field: &mut String, default: impl Into<String>) {
     if field.is_empty() {

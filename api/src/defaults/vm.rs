@@ -1,7 +1,6 @@
 use std::collections::BTreeSet;
 
-use super::image::default_image;
-use super::{ResolvedCluster, fill};
+use super::{DefaultImage, ResolvedCluster, fill};
 use crate::record::Record;
 use crate::size::VmSize;
 use crate::*;
@@ -28,6 +27,8 @@ pub struct VmContext<'a> {
     pub kind: VmKind,
     pub cluster: &'a ResolvedCluster,
     pub kubernetes_version: &'a str,
+    /// The object's annotations.
+    pub annotations: &'a StringMap,
     pub size: &'a VmSize,
 }
 
@@ -41,11 +42,21 @@ pub fn vm(spec: &VmSpec, context: &VmContext, record: &mut Record) -> Result<VmS
     spec.os_disk.caching_type.get_or_insert(Caching::None);
     spec.diagnostics.get_or_insert_default().boot.get_or_insert_default();
 
-    if spec.image.is_none() && context.kubernetes_version.is_empty() {
-        let field = format!("{}.image", context.kind.path());
-        problems.invalid(field, "has no default without a Kubernetes version; set the version or an image");
-    } else if spec.image.is_none() {
-        spec.image = Some(default_image(context.kubernetes_version, record));
+    if spec.os_disk.is_windows() {
+        spec.ssh_public_key.clear();
+    }
+    // Azure cannot go back to the image's size, so an empty field means the last one.
+    let mut size = spec.os_disk.disk_size_gb.map(|size| size.to_string()).unwrap_or_default();
+    record.keep("osDisk.diskSizeGB", &mut size, String::new);
+    spec.os_disk.disk_size_gb = size.parse().ok();
+
+    if spec.image.is_none() {
+        let default = DefaultImage {
+            kubernetes_version: context.kubernetes_version,
+            os_disk: &spec.os_disk,
+            annotations: context.annotations,
+        };
+        spec.image = Some(default.resolve(context.kind.path(), record)?);
     }
 
     data_disks(&mut spec.data_disks, context.kind, record);
@@ -59,6 +70,14 @@ pub fn vm(spec: &VmSpec, context: &VmContext, record: &mut Record) -> Result<VmS
     }
     interfaces(&mut spec, context, record, &mut problems);
     problems.into_result().map(|()| spec)
+}
+
+/// Windows allows a computer name prefix of only nine characters.
+pub fn scale_set_name(pool: &str, os_disk: &OsDisk) -> String {
+    match pool.len().checked_sub(5).and_then(|start| pool.get(start..)) {
+        Some(end) if os_disk.is_windows() && pool.len() > 9 => format!("win-{end}"),
+        _ => pool.to_owned(),
+    }
 }
 
 fn data_disks(disks: &mut [DataDisk], kind: VmKind, record: &mut Record) {

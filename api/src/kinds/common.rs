@@ -67,7 +67,7 @@ pub struct Initialization {
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["type", "serviceName", "name", "data"]))]
 pub struct OperationState {
-    /// PUT, PATCH or DELETE.
+    /// PUT, PATCH, POST or DELETE.
     #[serde(rename = "type")]
     pub type_: String,
     /// The type of resource that it acts on.

@@ -101,12 +101,20 @@ pub struct AzureMachineTemplateResource {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AzureMachineTemplateStatus {
-    /// The resources of one machine, for an autoscaler that scales from zero.
+    #[serde(flatten)]
+    pub node: NodeShape,
+    /// Whether the template's size is known and its azure.json Secret is written.
+    pub conditions: Vec<Condition>,
+}
+
+/// What an autoscaler needs to know of a Node to scale from zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeShape {
+    /// The CPUs, memory and GPUs of one machine, for an autoscaler that scales from zero.
     pub capacity: Option<BTreeMap<String, Quantity>>,
     /// The platform of one machine, for an autoscaler that scales from zero.
     pub node_info: Option<NodeInfo>,
-    /// Whether the template's azure.json Secret is written.
-    pub conditions: Vec<Condition>,
 }
 
 /// The platform of a Node.

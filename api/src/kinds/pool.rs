@@ -3,7 +3,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Image, Initialization, ObjectReference, OperationState, StringMap, TemplateMetadata, VmIdentity, VmSpec};
+use super::{
+    Image, Initialization, NodeShape, ObjectReference, OperationState, StringMap, TemplateMetadata, VmIdentity, VmSpec,
+};
 use crate::conditions::Condition;
 
 /// The scale set behind a MachinePool, which gives its replica count, zones and Kubernetes version.
@@ -125,6 +127,14 @@ pub struct AzureMachinePoolStatus {
     pub initialization: Option<Initialization>,
     /// How many instances exist.
     pub replicas: Option<i32>,
+    /// How many of them are of the current revision, and not being removed.
+    pub up_to_date_replicas: Option<i32>,
+    /// How many of them have a ready Node.
+    pub ready_replicas: Option<i32>,
+    /// How many of them have a ready Node, and are not being removed.
+    pub available_replicas: Option<i32>,
+    #[serde(flatten)]
+    pub node: NodeShape,
     /// Azure's provisioning state of the scale set.
     pub provisioning_state: String,
     /// The image of new instances.

@@ -23,6 +23,12 @@ pub struct OsDisk {
     pub diff_disk_settings: Option<DiffDiskSettings>,
 }
 
+impl OsDisk {
+    pub fn is_windows(&self) -> bool {
+        self.os_type == "Windows"
+    }
+}
+
 /// An empty disk that is made and deleted with its machine.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -18,7 +18,7 @@ pub struct VmSpec {
     #[schemars(length(max = 64))]
     pub data_disks: Vec<DataDisk>,
     /// The base64 of an OpenSSH public key for the user capi. If empty, the last one used stays; with none, a key is
-    /// generated and its private half discarded.
+    /// generated and its private half discarded. Windows does not use it.
     #[schemars(length(max = 16384))]
     pub ssh_public_key: String,
     /// The network interfaces, the primary one first. Defaults to one.

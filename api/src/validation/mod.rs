@@ -9,8 +9,8 @@ pub use vm::{machine, machine_unchanged, pool};
 
 use crate::{Problems, StringMap};
 
-/// Azure allows 50 tags, and the provider needs up to 7.
-const MAX_USER_TAGS: usize = 43;
+/// Azure allows 50 tags, and the provider needs up to 8.
+const MAX_USER_TAGS: usize = 42;
 const RESERVED_TAG_PREFIX: &str = "capvmss-";
 
 /// Checks the user's tags as they reach one resource.

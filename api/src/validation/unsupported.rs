@@ -95,28 +95,11 @@ pub fn in_machine(spec: &AzureMachineSpec) -> Problems {
     refuse(
         "spec",
         [
-            ("osDisk.osType Windows is", spec.vm.os_disk.os_type == "Windows"),
+            ("osDisk.osType Windows is", spec.vm.os_disk.is_windows()),
             ("identity SystemAssigned is", spec.identity.identity == VmIdentityKind::SystemAssigned),
             ("allocatePublicIP", spec.allocate_public_ip == Some(true)),
             ("capacityReservationGroupID", !spec.capacity_reservation_group_id.is_empty()),
             ("virtualMachineScaleSetID", !spec.virtual_machine_scale_set_id.is_empty()),
         ],
     )
-}
-
-pub fn in_pool(spec: &AzureMachinePoolSpec) -> Problems {
-    refuse(
-        "spec",
-        [
-            ("orchestrationMode Flexible is", spec.orchestration_mode == OrchestrationMode::Flexible),
-            ("template.osDisk.osType Windows is", spec.template.vm.os_disk.os_type == "Windows"),
-            ("identity SystemAssigned is", spec.identity.identity == VmIdentityKind::SystemAssigned),
-        ],
-    )
-}
-
-/// Takes the annotations of the pool's MachinePool.
-pub fn in_machine_pool(annotations: &StringMap) -> Problems {
-    let scaled_outside = annotations.get(keys::REPLICAS_MANAGED_BY).is_some_and(|value| value != "false");
-    refuse("MachinePool metadata", [(format!("annotations[{}]", keys::REPLICAS_MANAGED_BY).as_str(), scaled_outside)])
 }

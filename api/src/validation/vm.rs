@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{azure_name, tags};
-use crate::defaults::ResolvedCluster;
+use crate::defaults::{self, ResolvedCluster};
 use crate::record::Record;
 use crate::*;
 
@@ -54,11 +54,32 @@ pub fn machine_unchanged(spec: &AzureMachineSpec, resolved: &AzureMachineSpec, r
 
 /// `zones` are the MachinePool's failure domains.
 pub fn pool(name: &str, spec: &AzureMachinePoolSpec, zones: &[String], cluster: &ResolvedCluster) -> Problems {
+    let name = &defaults::scale_set_name(name, &spec.template.vm.os_disk);
     let mut problems = common(name, MAX_POOL_NAME, &spec.identity, &spec.additional_tags, cluster);
     vm("spec.template", name, &spec.template.vm, cluster, &mut problems);
     let location = &cluster.spec.location;
     if !spec.location.replace(' ', "").eq_ignore_ascii_case(location) {
         problems.invalid("spec.location", format!("must be {location}, where the cluster's network is"));
+    }
+    if let Some(role) = &spec.identity.system_assigned_identity_role {
+        let is_id = |id: &str| {
+            id.starts_with('/')
+                && id.trim_matches('/').split('/').filter(|part| !part.is_empty()).count().is_multiple_of(2)
+                && id.len() > 1
+        };
+        for (field, id) in [("scope", &role.scope), ("definitionID", &role.definition_id)]
+            .into_iter()
+            .filter(|(_, id)| !id.is_empty() && !is_id(id))
+        {
+            problems.invalid(
+                format!("spec.systemAssignedIdentityRole.{field}"),
+                format!("{id:?} is not a resource ID, such as /subscriptions/<id>"),
+            );
+        }
+        let old_name = &spec.identity.role_assignment_name;
+        if !role.name.is_empty() && !old_name.is_empty() && role.name != *old_name {
+            problems.invalid("spec.roleAssignmentName", "differs from systemAssignedIdentityRole.name; remove it");
+        }
     }
     if spec.zone_balance == Some(true) && zones.len() < 2 {
         problems

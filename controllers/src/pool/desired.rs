@@ -1,13 +1,13 @@
 //! What a pool should be: its spec and its MachinePool's, resolved and checked.
 
 use capvmss_api::conditions::reason;
-use capvmss_api::defaults::{VmKind, image_record_name};
+use capvmss_api::defaults::{DefaultImage, VmKind};
 use capvmss_api::record::{Ledger, Record};
-use capvmss_api::validation::{self, unsupported};
-use capvmss_api::{PoolVmTemplate, Problems, json};
+use capvmss_api::{NodeShape, PoolVmTemplate, Problems, StringMap, validation};
 use capvmss_planner::pool::Spec;
-use capvmss_planner::revision::Ingredients;
+use capvmss_planner::revision::{Ingredients, changed_fields};
 use capvmss_services::resources::scale_set::{Model, Observed};
+use jiff::SignedDuration;
 use kube::ResourceExt;
 
 use super::PoolPass;
@@ -18,6 +18,8 @@ use crate::scope::no_bootstrap_data;
 
 /// Azure's limit for one scale set.
 const MAX_INSTANCES: u32 = 1000;
+/// Starts the record entries that hold the hash of each field of a revision.
+const REVISION_FIELDS: &str = "revision/";
 
 pub struct Desired {
     /// The error says why no instance can be made.
@@ -25,12 +27,18 @@ pub struct Desired {
     /// To be stored before the model is first used.
     pub record: Record,
     pub ledger: Ledger,
+    pub node_shape: NodeShape,
 }
 
 impl Desired {
     /// As for a pool that is being deleted.
     pub fn new(record: Record, ledger: Ledger) -> Self {
-        Self { model: Err(Stop::waiting(reason::DELETING, "the pool is being deleted")), record, ledger }
+        Self {
+            model: Err(Stop::waiting(reason::DELETING, "the pool is being deleted")),
+            record,
+            ledger,
+            node_shape: NodeShape::default(),
+        }
     }
 
     pub async fn resolve(
@@ -44,22 +52,24 @@ impl Desired {
         let mut zones = machine_pool.spec.failure_domains.clone();
         zones.sort();
         zones.dedup();
-        let mut problems = unsupported::in_pool(spec);
-        problems.extend(replica_problems(machine_pool));
+        let mut problems = replica_problems(machine_pool);
         problems.extend(this.scope.unsupported());
-        problems.extend(validation::pool(this.set.name, spec, &zones, &this.scope.resolved));
+        problems.extend(validation::pool(&this.pool.name_any(), spec, &zones, &this.scope.resolved));
         problems.into_result()?;
 
         // A set of the Go provider's may run an older default image, which must not count as an edit.
         let unadopted = live.filter(|live| live.revision().is_none() && spec.template.vm.image.is_none());
         if let Some(image) = unadopted.and_then(Observed::image) {
-            self.record.set(&image_record_name(&machine.version), json::compact(&image).to_string());
+            let (os_disk, annotations) = (&spec.template.vm.os_disk, this.pool.annotations());
+            DefaultImage { kubernetes_version: &machine.version, os_disk, annotations }
+                .record(&image, &mut self.record);
         }
         let request = NodeRequest {
             kind: VmKind::PoolInstance,
             vm: &spec.template.vm,
             identity: &spec.identity,
             kubernetes_version: &machine.version,
+            annotations: this.pool.annotations(),
             zones: &zones,
             zones_field: "MachinePool spec.failureDomains",
             exists: false,
@@ -71,9 +81,22 @@ impl Desired {
             kubernetes_version: &machine.version,
             bootstrap_secret: &machine.bootstrap.data_secret_name,
         };
+        let revision = ingredients.revision();
+        let kept = [Some(revision.clone()), live.and_then(Observed::revision)];
+        self.record.retain(|entry| {
+            entry
+                .strip_prefix(REVISION_FIELDS)
+                .is_none_or(|revision| kept.iter().flatten().any(|kept| kept == revision))
+        });
+        self.record
+            .set(&format!("{REVISION_FIELDS}{revision}"), serde_json::json!(ingredients.field_digests()).to_string());
+        let catalogue = this.scope.catalogue(this.pass).await?;
+        self.node_shape =
+            catalogue.find(&profile.vm.vm_size).map(|size| size.node_shape(&profile.vm.os_disk)).unwrap_or_default();
         let extensions = profile.extensions();
         let model = Model {
-            revision: ingredients.revision(),
+            revision,
+            flexible: this.set.flexible,
             dropped_extensions: self.ledger.track(
                 &mut self.record,
                 "extensions",
@@ -89,14 +112,18 @@ impl Desired {
         Ok(model)
     }
 
+    /// The fields in which two revisions differ, if both are recorded.
+    pub fn changed_fields(&self, from: &str, to: &str) -> Option<Vec<String>> {
+        let digests = |revision: &str| {
+            serde_json::from_str::<StringMap>(self.record.get(&format!("{REVISION_FIELDS}{revision}"))?).ok()
+        };
+        Some(changed_fields(&digests(from)?, &digests(to)?))
+    }
+
     /// A model that has passed the checks still needs a network to join and data to boot from.
     pub fn usable(this: &PoolPass<'_>, machine_pool: &MachinePool, model: Model) -> Result<Model, Stop> {
         this.scope.require_infrastructure()?;
-        if machine_pool.spec.template.spec.bootstrap.data_secret_name.is_empty() {
-            Err(no_bootstrap_data())
-        } else {
-            Ok(model)
-        }
+        if machine_pool.bootstrap_secret().is_empty() { Err(no_bootstrap_data()) } else { Ok(model) }
     }
 
     pub fn spec(&self, this: &PoolPass<'_>) -> Spec {
@@ -107,8 +134,13 @@ impl Desired {
         let replicas = machine_pool.and_then(|pool| pool.spec.replicas);
         let update = &this.pool.spec.strategy.rolling_update;
         let (max_surge, max_unavailable) = update.limits(replicas.unwrap_or(0));
+        let options = &this.pass.context.options;
+        let signed = |duration| SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX);
         Spec {
             replicas,
+            scaled_outside: machine_pool.is_some_and(|pool| pool.is_scaled_outside()),
+            repair_grace: signed(options.repair_grace),
+            join_timeout: signed(options.join_timeout),
             max_surge,
             max_unavailable,
             delete_policy: update.delete_policy,
@@ -126,7 +158,7 @@ impl PoolPass<'_> {
 
 /// Why the MachinePool's replica count must not be acted on.
 fn replica_problems(machine_pool: &MachinePool) -> Problems {
-    let mut problems = unsupported::in_machine_pool(machine_pool.annotations());
+    let mut problems = Problems::default();
     if machine_pool.spec.replicas.is_some_and(|replicas| replicas > MAX_INSTANCES) {
         problems.invalid(
             "MachinePool spec.replicas",

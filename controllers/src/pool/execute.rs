@@ -8,16 +8,18 @@ use capvmss_planner::pool::{Action, Plan, Stamp};
 use capvmss_services::arm::Error;
 use capvmss_services::reconciler::{Progress, Service};
 use capvmss_services::resources::BootstrapData;
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::events::EventType;
 use kube::{Resource, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::PoolPass;
 use super::azure_view::AzureView;
 use super::desired::Desired;
 use super::members::{Member, Members};
-use super::{PoolPass, work_of};
 use crate::capi::Machine;
+use crate::runtime::cache::{Cache, Cached};
 use crate::runtime::{Stop, patch_metadata};
 use crate::scope;
 
@@ -28,6 +30,7 @@ pub async fn execute(
     members: &Members,
     plan: &Plan,
 ) -> Result<(), Stop> {
+    pass_on_timeouts(this, members).await?;
     for action in &plan.actions {
         tracing::debug!(?action, "executing");
         let member = |id: &str| members.get(id).ok_or(Stop::Stale);
@@ -35,12 +38,13 @@ pub async fn execute(
             Action::Track { id, stamp } => track(this, id, stamp, members.get(id)).await?,
             Action::DeleteMachine { id } => delete_machine(this, member(id)?).await?,
             Action::Release { id } => release(this, member(id)?).await?,
+            Action::SetReplicas { replicas } => {
+                let machine_pool = this.machine_pool.as_deref().ok_or(Stop::Stale)?;
+                patch_spec(this, &this.pass.context.machine_pools, machine_pool, json!({"replicas": replicas})).await?;
+            }
             write => {
                 let outcome = write_to_azure(this, view, desired, write).await?;
-                let instances = if let Action::DeleteInstances { ids } = write { &ids[..] } else { &[] };
-                if let Some(work) = work_of(write) {
-                    view.wrote(work, outcome, instances);
-                }
+                view.wrote(write, outcome);
             }
         }
     }
@@ -63,16 +67,32 @@ async fn write_to_azure(
             reason::PROVISIONING,
             format!("Creating the scale set with {capacity} instances"),
         ),
-        Action::Grow { capacity } => (
-            set.grow(reconciler, &bootstrap(this).await?, &observed()?.set, *capacity).await,
+        Action::PushJoinData => {
+            return Ok(set.push_join_data(reconciler, &bootstrap(this).await?, &observed()?.set).await);
+        }
+        Action::Retarget { replacing } => {
+            return Ok(set.store_replacing(reconciler, &observed()?.set, replacing).await);
+        }
+        Action::ApplyLatestModel { ids } => (
+            set.apply_latest_model(reconciler, ids).await,
+            "ApplyingLatestModel",
+            format!(
+                "Bringing {} instances to the latest model, without a restart, to stay within Azure's limit of ten",
+                ids.len()
+            ),
+        ),
+        Action::Grow { capacity, replacing } => (
+            set.grow(reconciler, &bootstrap(this).await?, &observed()?.set, *capacity, replacing).await,
             reason::SCALING_UP,
             format!("Growing from {} to {capacity} instances", observed()?.instances.len()),
         ),
-        Action::UpdateModel => (
-            set.update_model(reconciler, model()?, &bootstrap(this).await?, &observed()?.set).await,
-            reason::ROLLING_OUT,
-            format!("Rolling out revision {}", model()?.revision),
-        ),
+        Action::UpdateModel => {
+            let (model, observed) = (model()?, observed()?);
+            let fields = desired.changed_fields(&observed.revision().unwrap_or_default(), &model.revision);
+            let cause = fields.map(|fields| format!(", as these changed: {}", fields.join(", "))).unwrap_or_default();
+            let outcome = set.update_model(reconciler, model, &bootstrap(this).await?, &observed.set).await;
+            (outcome, reason::ROLLING_OUT, format!("Rolling out revision {}{cause}", model.revision))
+        }
         Action::UpdateInPlace => {
             let (model, observed) = (model()?, observed()?);
             let (reason, note) = match (observed.revision(), model.unapplied_fields(&observed.set).join(", ")) {
@@ -97,7 +117,9 @@ async fn write_to_azure(
                 |progress| if let Progress::Pending { retry_after } = progress { Some(retry_after) } else { None };
             (set.delete(reconciler).await.map(poll_after), reason::DELETING, "Deleting the scale set".to_owned())
         }
-        Action::Track { .. } | Action::DeleteMachine { .. } | Action::Release { .. } => return Ok(Ok(None)),
+        Action::Track { .. } | Action::DeleteMachine { .. } | Action::Release { .. } | Action::SetReplicas { .. } => {
+            return Ok(Ok(None));
+        }
     };
     if outcome.is_ok() {
         this.pass.context.event(this.pool.as_ref(), EventType::Normal, reason, &note).await;
@@ -107,7 +129,7 @@ async fn write_to_azure(
 
 async fn bootstrap(this: &PoolPass<'_>) -> Result<BootstrapData, Stop> {
     let machine_pool = this.machine_pool.as_ref().ok_or_else(scope::no_bootstrap_data)?;
-    scope::bootstrap_data(this.pass, &machine_pool.spec.template.spec.bootstrap.data_secret_name).await
+    scope::bootstrap_data(this.pass, machine_pool.bootstrap_secret()).await
 }
 
 async fn track(this: &PoolPass<'_>, id: &str, stamp: &Stamp, existing: Option<&Member>) -> Result<(), Stop> {
@@ -127,7 +149,7 @@ async fn track(this: &PoolPass<'_>, id: &str, stamp: &Stamp, existing: Option<&M
     object.labels_mut().extend([
         (keys::CLUSTER_NAME_LABEL.to_owned(), cluster.clone()),
         (keys::POOL_NAME_LABEL.to_owned(), keys::label_value(&machine_pool.name_any())),
-        (keys::AZURE_POOL_LABEL.to_owned(), keys::label_value(this.set.name)),
+        (keys::AZURE_POOL_LABEL.to_owned(), keys::label_value(&this.pool.name_any())),
         (cluster, "owned".to_owned()),
     ]);
     let filter = this.pool.labels().get_key_value(keys::WATCH_FILTER_LABEL);
@@ -141,6 +163,35 @@ async fn track(this: &PoolPass<'_>, id: &str, stamp: &Stamp, existing: Option<&M
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
         outcome => Ok(outcome.map(drop)?),
     }
+}
+
+/// Cluster API does not copy these to a pool's Machines, so a blocked drain would wait for ever.
+async fn pass_on_timeouts(this: &PoolPass<'_>, members: &Members) -> Result<(), Stop> {
+    let Some(machine_pool) = &this.machine_pool else { return Ok(()) };
+    for machine in members.iter().filter_map(|(_, member)| member.machine.as_deref()) {
+        let mut wanted = machine_pool.spec.template.spec.deletion;
+        // Cluster API gives this one a default.
+        wanted.node_deletion_timeout_seconds =
+            wanted.node_deletion_timeout_seconds.or(machine.spec.deletion.node_deletion_timeout_seconds);
+        if machine.spec.deletion != wanted {
+            patch_spec(this, &this.pass.context.machines, machine, json!({"deletion": wanted})).await?;
+        }
+    }
+    Ok(())
+}
+
+/// For an object of Cluster API's, whose status changes too often for a patch that depends on its version.
+async fn patch_spec<K: Cached<Scope = NamespaceResourceScope>>(
+    this: &PoolPass<'_>,
+    cache: &Cache<K>,
+    object: &K,
+    spec: Value,
+) -> Result<(), Stop> {
+    let (context, patch) = (this.pass.context, Patch::Merge(json!({"metadata": {"uid": object.uid()}, "spec": spec})));
+    let written =
+        context.api::<K>(this.pass.namespace).patch(&object.name_any(), &PatchParams::default(), &patch).await?;
+    cache.update(&context.subscriptions, written);
+    Ok(())
 }
 
 async fn delete_machine(this: &PoolPass<'_>, member: &Member) -> Result<(), Stop> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use capvmss_api::{AzureMachinePoolMachine, keys};
 use capvmss_planner::pool::{self as planner, MachinePhase, Stamp};
-use capvmss_services::reconciler::Service;
+
 use kube::ResourceExt;
 
 use super::PoolPass;
@@ -17,22 +17,27 @@ pub struct Member {
     pub machine: Option<Arc<Machine>>,
 }
 
-/// By instance ID.
-pub struct Members(BTreeMap<String, Member>);
+pub struct Members {
+    by_instance: BTreeMap<String, Member>,
+    /// The instance IDs of Machines that are being deleted and have lost their pool machine.
+    pub lingering: BTreeSet<String>,
+}
 
 impl Members {
     pub async fn read(this: &PoolPass<'_>, uncached: bool) -> Result<Self, Stop> {
         let (pass, context) = (this.pass, this.pass.context);
-        let pool_machines = pass.labelled(&context.pool_machines, &keys::label_value(this.set.name), uncached).await?;
+        let pool_machines =
+            pass.labelled(&context.pool_machines, &keys::label_value(&this.pool.name_any()), uncached).await?;
         if pool_machines.iter().any(|pool_machine| pool_machine.annotations().contains_key(keys::DELETE_FOR_MOVE)) {
             return Err(Stop::Paused);
         }
-        // Taken from the pool machines, since the MachinePool may be gone.
-        let pool_names: BTreeSet<&String> =
-            pool_machines.iter().filter_map(|object| object.labels().get(keys::POOL_NAME_LABEL)).collect();
+        // Also taken from the pool machines, since the MachinePool may be gone.
+        let mut pool_names: BTreeSet<String> =
+            pool_machines.iter().filter_map(|object| object.labels().get(keys::POOL_NAME_LABEL).cloned()).collect();
+        pool_names.extend(this.machine_pool.iter().map(|pool| keys::label_value(&pool.name_any())));
         let mut machines = HashMap::new();
         for pool_name in pool_names {
-            let all = pass.labelled(&context.machines, pool_name, uncached).await?;
+            let all = pass.labelled(&context.machines, &pool_name, uncached).await?;
             machines.extend(all.into_iter().map(|machine| (machine.spec.infrastructure_ref.name.clone(), machine)));
         }
         let member = |pool_machine: &Arc<AzureMachinePoolMachine>| {
@@ -42,19 +47,25 @@ impl Members {
             (pool_machine.name_any() == this.pool_machine_name(&id))
                 .then(|| (id, Member { pool_machine: pool_machine.clone(), machine }))
         };
-        Ok(Self(pool_machines.iter().filter_map(member).collect()))
+        let by_instance = pool_machines.iter().filter_map(member).collect();
+        let lingering = machines.iter().filter(|(_, machine)| machine.metadata.deletion_timestamp.is_some());
+        let prefix = this.pool_machine_name("");
+        Ok(Self {
+            by_instance,
+            lingering: lingering.filter_map(|(name, _)| Some(name.strip_prefix(&prefix)?.to_owned())).collect(),
+        })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_instance.is_empty()
     }
 
     pub fn get(&self, id: &str) -> Option<&Member> {
-        self.0.get(id)
+        self.by_instance.get(id)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&String, &Member)> {
-        self.0.iter()
+        self.by_instance.iter()
     }
 
     pub fn for_planner(&self) -> Vec<planner::PoolMachine> {
@@ -74,6 +85,7 @@ impl Member {
         let machine = self.machine.as_ref().map(|machine| planner::Machine {
             node: machine.node_health(),
             has_node: machine.status.node_ref.is_some(),
+            failed_health_check: machine.failed_health_check(),
             phase: match machine.phase() {
                 MachinePhase::Drained if is_paused => MachinePhase::Draining,
                 phase => phase,
@@ -89,7 +101,7 @@ impl Member {
 
 impl PoolPass<'_> {
     pub fn pool_machine_name(&self, instance_id: &str) -> String {
-        format!("{}-{instance_id}", self.set.name)
+        format!("{}-{}", self.pool.name_any(), instance_id.replace('_', "-").to_lowercase())
     }
 
     pub fn provider_id(&self, instance_id: &str) -> String {
@@ -98,7 +110,8 @@ impl PoolPass<'_> {
 
     /// `None` unless the provider ID is that of an instance of this set.
     pub fn instance_id(&self, provider_id: &str) -> Option<String> {
-        let (set, id) = provider_id.strip_prefix("azure://")?.rsplit_once("/virtualMachines/")?;
-        (self.set.id().matches(set) && id.parse::<u64>().is_ok()).then(|| id.to_owned())
+        let resource_id = provider_id.strip_prefix("azure://")?;
+        let id = resource_id.rsplit('/').next()?;
+        (self.set.could_have(id) && self.set.instance_id(id).matches(resource_id)).then(|| id.to_owned())
     }
 }

@@ -6,32 +6,43 @@ mod execute;
 mod members;
 mod report;
 mod retry;
+mod role;
+mod waiting;
+mod writes;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use azure_view::AzureView;
+use capvmss_api::defaults::scale_set_name;
 use capvmss_api::record::Ledger;
-use capvmss_api::{AzureMachinePool, keys};
-use capvmss_planner::pool::{self as planner, Action, Plan};
+use capvmss_api::{AzureMachinePool, OrchestrationMode, keys};
+use capvmss_planner::pool::{self as planner, Action, Plan, Repairs};
+use capvmss_services::arm::Class;
 use capvmss_services::reconciler::{Operations, Reconciler};
-use capvmss_services::resources::scale_set::{Model, ScaleSet, Work};
+use capvmss_services::resources::scale_set::ScaleSet;
 use desired::Desired;
 use kube::ResourceExt;
 use members::Members;
+use retry::Retry;
+use role::Role;
 
 use crate::azure_json::AzureJson;
 use crate::capi::{self, MachinePool};
 use crate::node_profile::ProfileResolver;
 use crate::runtime::worker::Controller;
 use crate::runtime::{Pass, Stop, Subject};
-use crate::scope::{Scope, no_owner};
+use crate::scope::{self, Scope, no_owner};
 
 #[derive(Default)]
 pub struct PoolController {
     azure_json: AzureJson,
     profiles: ProfileResolver,
+    /// For the reads of Azure that resolving the spec needs.
+    lookups: Retry,
     view: AzureView,
+    repairs: Repairs,
+    role: Role,
 }
 
 /// What the steps of one pass share.
@@ -67,17 +78,16 @@ impl Controller for PoolController {
         }
         let (mut record, mut ledger) = (subject.record()?, Ledger::default());
         let home = scope.home(pool.as_ref(), &pool.spec.additional_tags, &mut record, &mut ledger);
-        let name = pool.name_any();
+        let mut name = String::new();
+        record.keep("scaleSet", &mut name, || scale_set_name(&pool.name_any(), &pool.spec.template.vm.os_disk));
+        let set = ScaleSet {
+            home: &home,
+            name: &name,
+            flexible: pool.spec.orchestration_mode == OrchestrationMode::Flexible,
+        };
         let operations = Operations::new(subject.status.long_running_operation_states.clone());
         let reconciler = Reconciler { arm: &scope.session.arm, operations: &operations, now: pass.now };
-        let this = PoolPass {
-            pass,
-            scope: &scope,
-            pool,
-            machine_pool,
-            set: ScaleSet { home: &home, name: &name },
-            reconciler,
-        };
+        let this = PoolPass { pass, scope: &scope, pool, machine_pool, set, reconciler };
 
         let outcome = self.converge(&this, subject, Desired::new(record, ledger)).await;
         subject.status.long_running_operation_states = operations.to_vec();
@@ -92,7 +102,7 @@ impl PoolController {
         subject: &mut Subject<'_, AzureMachinePool>,
         mut desired: Desired,
     ) -> Result<Duration, Stop> {
-        let mut members = Members::read(this, false).await?;
+        let members = Members::read(this, false).await?;
         // The finalizer comes with the first write, so without it there is nothing to look after.
         let is_claimed = subject.has_finalizer(keys::POOL_FINALIZER);
         if is_claimed {
@@ -107,35 +117,23 @@ impl PoolController {
             self.view.look_if_due(this, &members).await;
         }
         self.view.require_reading()?;
-        self.view.note_wish(&desired.spec(this));
+        let (members, plan) = self.plan_safely(this, subject, &desired, members).await?;
 
-        let mut plan = self.plan(this, &desired, &members);
-        self.view.require_fresh_for(this, &plan)?;
-        if plan.actions.iter().any(Action::needs_fresh_kubernetes)
-            || (subject.is_deleting() && self.view.observed().is_none())
-        {
-            // In this order: an autoscaler marks its victim before it lowers the replica count.
-            this.pass.confirm(&this.pass.context.clusters, &this.scope.cluster).await?;
-            this.pass.confirm(&this.pass.context.pools, &subject.object).await?;
-            if let Some(machine_pool) = &this.machine_pool {
-                this.pass.confirm(&this.pass.context.machine_pools, machine_pool).await?;
-            }
-            members = Members::read(this, true).await?;
-            plan = self.plan(this, &desired, &members);
-            self.view.require_fresh_for(this, &plan)?;
-        }
         if desired.model.is_ok() {
             subject.claim(keys::POOL_FINALIZER, &desired.record).await?;
         }
         let executed = execute::execute(this, &mut self.view, &desired, &members, &plan).await;
-
+        let next_look = self.view.schedule(this, &plan);
+        let role = self.role.tend(this, subject, &mut desired, self.view.observed()).await;
         if subject.is_deleting() && self.view.observed().is_none() && members.is_empty() && plan.is_settled() {
+            role?;
             return subject.release(keys::POOL_FINALIZER).await.map(|()| Duration::ZERO);
         }
-        report::instances(this, subject, &self.view, &desired, &members).await?;
+
+        report::instances(this, subject, &self.view, &desired, &members, &plan).await?;
         executed?;
-        let next_look = self.view.schedule(this, &plan);
-        report::outcome(this, &self.view, &desired, &members, &plan, next_look)?;
+        role.map_err(|stop| stop.no_later_than(next_look))?;
+        waiting::outcome(this, &self.view, &desired, &members, &plan, next_look)?;
         desired.ledger.settle(&mut desired.record);
         subject.claim(keys::POOL_FINALIZER, &desired.record).await?;
         Ok(next_look)
@@ -149,6 +147,13 @@ impl PoolController {
         machine_pool: &MachinePool,
         desired: &mut Desired,
     ) {
+        // Other failures are tried again at any change, which may be their fix.
+        if let Some(stop) = self.lookups.stop().filter(|_| {
+            self.lookups.error().is_some_and(|error| [Class::Throttled, Class::Transient].contains(&error.class))
+        }) {
+            desired.model = Err(stop);
+            return;
+        }
         let secret = async {
             this.scope.unsupported().into_result()?;
             self.azure_json.ensure(this.pass, this.scope, this.pool.as_ref(), &this.pool.spec.identity).await
@@ -156,28 +161,66 @@ impl PoolController {
         let secret = secret.await;
         let model = desired.resolve(this, machine_pool, &mut self.profiles, self.view.observed()).await;
         match &model {
-            Ok(_) => subject.judge(Ok(())),
+            Ok(_) => {
+                subject.judge(Ok(()));
+                subject.status.node = desired.node_shape.clone();
+            }
             Err(Stop::Refused(problems)) => subject.judge(Err(problems.clone())),
             Err(_) => {}
         }
-        desired.model = model.and_then(|model| secret.and(Desired::usable(this, machine_pool, model)));
+        desired.model = match model.and_then(|model| secret.and(Desired::usable(this, machine_pool, model))) {
+            Err(Stop::Azure(error)) => Err(self.lookups.failed(error)),
+            outcome => {
+                self.lookups.reset();
+                outcome
+            }
+        };
     }
 
-    fn plan(&mut self, this: &PoolPass<'_>, desired: &Desired, members: &Members) -> Plan {
-        let model: Option<&Model> = desired.model.as_ref().ok();
-        let observation = self.view.observation(this, model, members);
+    /// Plans from what is cached, and if that calls for anything that cannot be undone, again from fresh reads.
+    async fn plan_safely(
+        &mut self,
+        this: &PoolPass<'_>,
+        subject: &Subject<'_, AzureMachinePool>,
+        desired: &Desired,
+        members: Members,
+    ) -> Result<(Members, Plan), Stop> {
+        let plan = self.plan(this, desired, &members).await?;
+        if !plan.actions.iter().any(Action::needs_fresh_kubernetes)
+            && !(subject.is_deleting() && self.view.observed().is_none())
+        {
+            return Ok((members, plan));
+        }
+        let (pass, context) = (this.pass, this.pass.context);
+        pass.confirm(&context.clusters, &this.scope.cluster).await?;
+        pass.confirm(&context.pools, &subject.object).await?;
+        // Before the Machines: an autoscaler marks its victim and then lowers the replica count.
+        if let Some(machine_pool) = &this.machine_pool {
+            pass.confirm(&context.machine_pools, machine_pool).await?;
+        }
+        let members = Members::read(this, true).await?;
+        let plan = self.plan(this, desired, &members).await?;
+        Ok((members, plan))
+    }
+
+    async fn plan(&mut self, this: &PoolPass<'_>, desired: &Desired, members: &Members) -> Result<Plan, Stop> {
+        let spec = desired.spec(this);
+        let mut observation = self.view.observation(this, desired.model.as_ref().ok(), members);
+        observation.repairs = self.repairs.clone();
+        if let (Some(set), Some(observed), Some(machine_pool)) =
+            (&mut observation.set, self.view.observed(), &this.machine_pool)
+            && (spec.scaled_outside || set.models_are_crowded)
+        {
+            let secret = this.pass.secret(this.pass.namespace, machine_pool.bootstrap_secret()).await?;
+            let join_data = secret.and_then(|secret| scope::bootstrap_data_in(&secret).ok());
+            set.join_data_is_stale = join_data.is_some_and(|join_data| !observed.has_join_data(&join_data));
+        }
         let seed =
             this.pool.metadata.creation_timestamp.as_ref().map_or(0, |created| created.0.as_second().cast_unsigned());
-        let mut plan = planner::plan(&desired.spec(this), &observation, this.pass.now, seed);
-        self.view.hold_back(&mut plan);
-        plan
-    }
-}
-
-/// Which of a set's two kinds of operation an action starts.
-fn work_of(action: &Action) -> Option<Work> {
-    match action {
-        Action::DeleteInstances { .. } => Some(Work::Instances),
-        action => action.writes_to_azure().then_some(Work::Set),
+        let mut plan = planner::plan(&spec, &observation, this.pass.now, seed);
+        self.view.writes.hold_back(&spec, &mut plan);
+        self.view.require_fresh_for(this, &plan)?;
+        self.repairs = plan.repairs.clone();
+        Ok(plan)
     }
 }

@@ -1,10 +1,8 @@
-//! Tells Cluster API which instances exist, and the user what the pool waits for.
-
-use std::time::Duration;
+//! Tells Cluster API which instances exist, and how they are.
 
 use capvmss_api::conditions::{self, Condition, reason};
 use capvmss_api::{AzureMachinePool, AzureMachinePoolMachineStatus, Initialization, ObjectReference};
-use capvmss_planner::pool::{Action, NodeHealth, Plan, Wait};
+use capvmss_planner::pool::{NodeHealth, Plan};
 use capvmss_services::reconciler::Service;
 use capvmss_services::resources::instance::Instance;
 use capvmss_services::resources::scale_set::Observed;
@@ -16,8 +14,6 @@ use super::desired::Desired;
 use super::members::{Member, Members};
 use crate::runtime::{Reported, Stop, Subject, patch_status};
 
-const NAMES_SHOWN: usize = 5;
-
 /// Writes `providerIDList` and the status of the pool and its pool machines, all from one complete listing.
 pub async fn instances(
     this: &PoolPass<'_>,
@@ -25,13 +21,17 @@ pub async fn instances(
     view: &AzureView,
     desired: &Desired,
     members: &Members,
+    plan: &Plan,
 ) -> Result<(), Stop> {
     let observed = view.observed();
     let mut ids: Vec<String> =
         observed.iter().flat_map(|observed| observed.instances.keys()).map(|id| this.provider_id(id)).collect();
     ids.sort();
     let status = &mut subject.status;
-    status.replicas = Some(i32::try_from(ids.len()).unwrap_or(i32::MAX));
+    status.replicas = i32::try_from(ids.len()).ok();
+    status.up_to_date_replicas = i32::try_from(plan.counts.up_to_date).ok();
+    status.ready_replicas = i32::try_from(plan.counts.ready).ok();
+    status.available_replicas = i32::try_from(plan.counts.available).ok();
     observed.map_or("", |observed| observed.set.provisioning_state()).clone_into(&mut status.provisioning_state);
     if let Some(observed) = observed {
         // Never false again, or Cluster API would stop following the list.
@@ -91,101 +91,4 @@ fn pool_machine_status(
     status.conditions.retain(|condition| condition.type_ == conditions::READY);
     conditions::set(&mut status.conditions, ready, member.pool_machine.metadata.generation, this.pass.now);
     status
-}
-
-/// `Ok` if the pool is settled. Otherwise the stop says what it waits for.
-pub fn outcome(
-    this: &PoolPass<'_>,
-    view: &AzureView,
-    desired: &Desired,
-    members: &Members,
-    plan: &Plan,
-    next_look: Duration,
-) -> Result<(), Stop> {
-    if let Some(error) = view.write_error() {
-        return Err(Stop::AzureUntil { error: error.clone(), retry_after: next_look });
-    }
-    let (reason, message) = match &desired.model {
-        Err(stop @ (Stop::Stale | Stop::Again | Stop::Kubernetes(_))) => return Err(stop.clone()),
-        Err(Stop::Azure(error)) => {
-            return Err(Stop::AzureUntil { error: error.clone(), retry_after: next_look.min(Duration::from_secs(15)) });
-        }
-        Err(stop) if !this.is_deleting() => {
-            stop.describe().map(|(reason, message)| (reason.to_owned(), message)).unwrap_or_default()
-        }
-        _ if plan.is_settled() && !this.is_deleting() => return Ok(()),
-        _ => progress(this, view, members, plan),
-    };
-    Err(Stop::Waiting { reason, message, retry_after: Some(next_look) })
-}
-
-fn progress(this: &PoolPass<'_>, view: &AzureView, members: &Members, plan: &Plan) -> (String, String) {
-    let actions = plan.actions.iter().filter_map(describe_action);
-    let waits = plan.waits.iter().map(|wait| describe_wait(this, view, members, wait));
-    let mut parts: Vec<(&str, String)> = waits.chain(actions).collect();
-    parts.dedup();
-    let failed_instance =
-        view.observed().and_then(|observed| observed.instances.values().find_map(|instance| instance.trouble.as_ref()));
-    let reason = match (parts.first(), failed_instance) {
-        _ if this.is_deleting() => reason::DELETING,
-        (Some((reason::WAITING_FOR_NODES, _)), Some(trouble)) => &trouble.code,
-        (first, _) => first.map_or(reason::PROVISIONING, |(reason, _)| reason),
-    };
-    (reason.to_owned(), parts.iter().map(|(_, message)| message.as_str()).collect::<Vec<_>>().join("; "))
-}
-
-fn describe_action(action: &Action) -> Option<(&'static str, String)> {
-    let (reason, message) = match action {
-        Action::CreateSet { .. } => (reason::PROVISIONING, "Azure is creating the scale set"),
-        Action::UpdateModel => (reason::ROLLING_OUT, "Azure is updating the scale set's model"),
-        Action::UpdateInPlace => (reason::PROVISIONING, "Azure is updating the scale set"),
-        Action::DeleteSet => (reason::DELETING, "Azure is deleting the scale set"),
-        Action::Track { .. } => (reason::WAITING_FOR_MACHINES, "new instances are getting their Machines"),
-        Action::DeleteMachine { .. } | Action::Release { .. } => (reason::SCALING_DOWN, "Machines are being deleted"),
-        // A wait says more about these.
-        Action::Grow { .. } | Action::DeleteInstances { .. } => return None,
-    };
-    Some((reason, message.to_owned()))
-}
-
-fn describe_wait(this: &PoolPass<'_>, view: &AzureView, members: &Members, wait: &Wait) -> (&'static str, String) {
-    let list = |ids: &[String], detail: &dyn Fn(&str) -> Option<String>| {
-        let name = |id: &String| {
-            format!(
-                "{}{}",
-                this.pool_machine_name(id),
-                detail(id).map(|detail| format!(" ({detail})")).unwrap_or_default()
-            )
-        };
-        let shown = ids.iter().take(NAMES_SHOWN).map(name).collect::<Vec<_>>().join(", ");
-        if ids.len() > NAMES_SHOWN { format!("{shown} and {} more", ids.len() - NAMES_SHOWN) } else { shown }
-    };
-    let names = |ids: &[String]| list(ids, &|_| None);
-    match wait {
-        Wait::SetBusy => (reason::PROVISIONING, "Azure is working on the scale set".to_owned()),
-        Wait::Retry => (reason::PROVISIONING, "a write to Azure will be tried again".to_owned()),
-        Wait::Missing { count } => (reason::SCALING_UP, format!("instances still to be made: {count}")),
-        Wait::CapacityUnclear { capacity, listed } => (
-            reason::SCALING_UP,
-            format!(
-                "Azure reports a capacity of {capacity} but lists {listed} instances; waiting for the two to agree"
-            ),
-        ),
-        Wait::Outdated { count } => (reason::ROLLING_OUT, format!("instances still to be replaced: {count}")),
-        Wait::Availability { ids, floor } => {
-            (reason::WAITING_FOR_NODES, format!("{} can go once {floor} other Nodes are known to be ready", names(ids)))
-        }
-        Wait::Draining { ids } => {
-            let step = |id: &str| Some(members.get(id)?.machine.as_ref()?.deleting_condition()?.reason.clone());
-            (reason::SCALING_DOWN, format!("Cluster API is draining {}", list(ids, &step)))
-        }
-        Wait::InstancesDeleting { ids } => (reason::SCALING_DOWN, format!("Azure is deleting {}", names(ids))),
-        Wait::Machines { ids } => {
-            (reason::WAITING_FOR_MACHINES, format!("Cluster API has not made a Machine for {}", names(ids)))
-        }
-        Wait::Nodes { ids } => {
-            let trouble = |id: &str| Some(view.observed()?.instances.get(id)?.trouble.as_ref()?.to_string());
-            (reason::WAITING_FOR_NODES, format!("no ready Node for {}", list(ids, &trouble)))
-        }
-    }
 }

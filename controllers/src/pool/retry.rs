@@ -1,8 +1,8 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use capvmss_services::arm::{Class, Error};
 
-use crate::runtime::backoff;
+use crate::runtime::{Stop, backoff};
 
 /// Losing a race to another writer is routine, unless it keeps happening.
 const CONFLICTS_BEFORE_REPORT: u32 = 4;
@@ -15,10 +15,11 @@ pub struct Retry {
 }
 
 impl Retry {
-    pub fn failed(&mut self, error: Error) {
+    pub fn failed(&mut self, error: Error) -> Stop {
         self.failures = self.failures.saturating_add(1);
-        let until = Instant::now() + backoff(Some(&error), self.failures);
-        self.last = Some((error, until));
+        let retry_after = backoff(Some(&error), self.failures);
+        self.last = Some((error.clone(), Instant::now() + retry_after));
+        Stop::AzureUntil { error, retry_after }
     }
 
     pub fn reset(&mut self) {
@@ -30,6 +31,11 @@ impl Retry {
         self.last.as_ref().map(|(_, until)| *until).filter(|until| Instant::now() < *until)
     }
 
+    /// The last failure, for as long as the call must wait.
+    pub fn stop(&self) -> Option<Stop> {
+        Some(Stop::AzureUntil { error: self.error()?.clone(), retry_after: time_until(self.blocked_until()?) })
+    }
+
     pub fn error(&self) -> Option<&Error> {
         self.last.as_ref().map(|(error, _)| error)
     }
@@ -37,4 +43,8 @@ impl Retry {
     pub fn error_to_report(&self) -> Option<&Error> {
         self.error().filter(|error| error.class != Class::Conflict || self.failures >= CONFLICTS_BEFORE_REPORT)
     }
+}
+
+pub fn time_until(instant: Instant) -> Duration {
+    instant.saturating_duration_since(Instant::now())
 }

@@ -43,6 +43,15 @@ impl Stop {
         Err(Self::Waiting { reason: reason.to_owned(), message, retry_after: Some(retry_after) })
     }
 
+    /// Brings a timed retry forward, for other work that is due sooner.
+    #[must_use]
+    pub fn no_later_than(mut self, limit: Duration) -> Self {
+        if let Self::AzureUntil { retry_after, .. } | Self::Waiting { retry_after: Some(retry_after), .. } = &mut self {
+            *retry_after = limit.min(*retry_after);
+        }
+        self
+    }
+
     /// The reason and message of the Ready condition, unless that is to stay as it is.
     pub fn describe(&self) -> Option<(&str, String)> {
         match self {

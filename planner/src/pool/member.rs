@@ -80,12 +80,10 @@ impl<'a> Member<'a> {
     }
 
     pub fn health(&self) -> NodeHealth {
-        let node = self.machine().map_or(NodeHealth::Unknown, |machine| machine.node);
-        match (self.instance.state, node) {
-            (InstanceState::Running, node) => node,
-            // Azure and the Node disagree, so it is neither counted on nor given up.
-            (_, NodeHealth::Ready) => NodeHealth::Unknown,
-            _ => NodeHealth::NotReady,
+        match self.instance.state {
+            InstanceState::Stopped | InstanceState::Deleting { .. } => NodeHealth::NotReady,
+            // Whatever else Azure says, the Node tells whether it carries load.
+            _ => self.machine().map_or(NodeHealth::Unknown, |machine| machine.node),
         }
     }
 }

@@ -1,13 +1,19 @@
-//! What the planner is told, and what it answers.
+//! What the planner is told.
+
+use std::collections::BTreeSet;
 
 use capvmss_api::DeletePolicy;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+
+use super::Repairs;
 
 /// What the user wants.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Spec {
     /// `None` holds the pool at its present size.
     pub replicas: Option<u32>,
+    /// Something else sets the capacity in Azure, and `replicas` only gives the size to start with.
+    pub scaled_outside: bool,
     pub max_surge: u32,
     pub max_unavailable: u32,
     pub delete_policy: DeletePolicy,
@@ -15,6 +21,10 @@ pub struct Spec {
     pub revision: Option<String>,
     /// The pool is being deleted.
     pub deleting: bool,
+    /// How long an instance may be failed or stopped before it is replaced.
+    pub repair_grace: SignedDuration,
+    /// How long an instance may take to become a Node.
+    pub join_timeout: SignedDuration,
 }
 
 /// What exists.
@@ -25,10 +35,23 @@ pub struct Observation {
     /// A complete listing, taken after the set was read.
     pub instances: Vec<Instance>,
     pub pool_machines: Vec<PoolMachine>,
+    /// Instance IDs whose last Machine is still being deleted. It would take a new pool machine of its name along.
+    pub lingering_machines: BTreeSet<String>,
     /// One of our writes to the set is still running.
     pub writing: bool,
-    /// One of our instance deletes is still running.
-    pub deleting_instances: bool,
+    pub instance_deletes: Deletes,
+    /// From the last plan.
+    pub repairs: Repairs,
+}
+
+/// The state of our own instance deletes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Deletes {
+    #[default]
+    Idle,
+    Running,
+    /// The last one failed, and the next must wait.
+    BackingOff,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,6 +65,12 @@ pub struct ScaleSet {
     pub short_since: Option<Timestamp>,
     /// The set lacks a wanted tag or zone, or the like, which no instance is replaced for.
     pub needs_update_in_place: bool,
+    /// The bootstrap provider has a newer join token than the model.
+    pub join_data_is_stale: bool,
+    /// Its instances use so many models that Azure may refuse another.
+    pub models_are_crowded: bool,
+    /// For a set that is scaled outside: the instances, by [`Instance::short_id`], for which we have added one each.
+    pub replacing: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -53,6 +82,15 @@ pub struct Instance {
     pub zone: Option<String>,
     pub created: Timestamp,
     pub state: InstanceState,
+    /// It is on an older model, and can be brought to the latest without a restart.
+    pub can_take_latest_model: bool,
+}
+
+impl Instance {
+    /// Short enough for many to fit into one tag.
+    pub fn short_id(&self) -> String {
+        self.vm_id.chars().take(8).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -60,8 +98,10 @@ pub enum InstanceState {
     Creating,
     #[default]
     Running,
-    /// Failed, stopped or deallocated.
-    Down,
+    /// Azure's last operation on it failed. It may be running all the same.
+    Failed,
+    /// Stopped, deallocated or evicted.
+    Stopped,
     Deleting {
         since: Timestamp,
     },
@@ -93,6 +133,8 @@ pub struct Machine {
     pub phase: MachinePhase,
     /// It has the `delete-machine` annotation.
     pub marked: bool,
+    /// A MachineHealthCheck has asked for it to be replaced.
+    pub failed_health_check: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -113,107 +155,4 @@ pub enum MachinePhase {
     Draining,
     /// Deleted, and Cluster API now waits for the VM to go.
     Drained,
-}
-
-/// Instances, their pool machines and their Machines are all named by instance ID.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    CreateSet {
-        capacity: u32,
-    },
-    /// Write the wanted model, and leave the capacity alone.
-    UpdateModel,
-    /// Change what [`ScaleSet::needs_update_in_place`] stands for, or adopt the set.
-    UpdateInPlace,
-    /// Raise the capacity, with the newest join data.
-    Grow {
-        capacity: u32,
-    },
-    DeleteInstances {
-        ids: Vec<String>,
-    },
-    DeleteSet,
-    /// Create the pool machine, or stamp the one that exists.
-    Track {
-        id: String,
-        stamp: Stamp,
-    },
-    /// Cluster API then drains the Node and deletes the pool machine.
-    DeleteMachine {
-        id: String,
-    },
-    /// Delete the pool machine if need be, and remove its finalizer.
-    Release {
-        id: String,
-    },
-}
-
-impl Action {
-    pub fn writes_to_azure(&self) -> bool {
-        !matches!(self, Self::Track { .. } | Self::DeleteMachine { .. } | Self::Release { .. })
-    }
-
-    /// Whether it may be done only on a read of Azure that was taken just now.
-    pub fn needs_fresh_azure(&self) -> bool {
-        self.writes_to_azure() || matches!(self, Self::DeleteMachine { .. })
-    }
-
-    /// Whether it may be done only on reads of Kubernetes that bypass any cache.
-    pub fn needs_fresh_kubernetes(&self) -> bool {
-        !matches!(self, Self::Track { .. })
-    }
-}
-
-/// A reason why the pool is not settled.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Wait {
-    /// Azure is working on the set.
-    SetBusy,
-    /// A write has failed, and the controller is backing off before it repeats it.
-    Retry,
-    /// The pool lacks this many instances of its revision.
-    Missing {
-        count: u32,
-    },
-    /// The set's capacity is above its listing, and a lower one could make Azure remove instances of its choice.
-    CapacityUnclear {
-        capacity: u32,
-        listed: u32,
-    },
-    Outdated {
-        count: u32,
-    },
-    /// Removing these would leave fewer than `floor` Nodes known to be available.
-    Availability {
-        ids: Vec<String>,
-        floor: u32,
-    },
-    Draining {
-        ids: Vec<String>,
-    },
-    InstancesDeleting {
-        ids: Vec<String>,
-    },
-    /// Cluster API has not made these Machines yet.
-    Machines {
-        ids: Vec<String>,
-    },
-    /// These instances do not run, or their Nodes are not known to be ready.
-    Nodes {
-        ids: Vec<String>,
-    },
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Plan {
-    /// In order, with at most one that writes to Azure. After a failure the rest must be dropped.
-    pub actions: Vec<Action>,
-    /// The most telling first.
-    pub waits: Vec<Wait>,
-}
-
-impl Plan {
-    pub fn is_settled(&self) -> bool {
-        self.actions.is_empty() && self.waits.is_empty()
-    }
 }

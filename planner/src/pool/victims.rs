@@ -1,5 +1,6 @@
-//! Chooses which instances to remove, for a lower replica count or a rollout.
+//! Chooses which instances to remove, for a lower replica count, a rollout or a repair.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -8,6 +9,16 @@ use capvmss_api::DeletePolicy;
 use super::member::Member;
 use super::model::{NodeHealth, Spec};
 
+pub(super) struct Selection<'a> {
+    pub spec: &'a Spec,
+    pub replicas: u32,
+    /// Tells the instances that are outdated or given up.
+    pub is_condemned: &'a dyn Fn(&Member) -> bool,
+    /// Whether the set can make their replacements just now.
+    pub can_replace: bool,
+    pub seed: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Choice<'a> {
     pub victims: Vec<&'a Member<'a>>,
@@ -15,47 +26,44 @@ pub(super) struct Choice<'a> {
     pub held_back: Vec<&'a Member<'a>>,
 }
 
-/// `outdated` tells the instances that a rollout replaces.
-pub(super) fn choose<'a>(
-    spec: &Spec,
-    replicas: u32,
-    staying: &[&'a Member<'a>],
-    outdated: &dyn Fn(&Member) -> bool,
-    seed: u64,
-) -> Choice<'a> {
-    let replicas = replicas as usize;
-    let floor = replicas.saturating_sub(spec.max_unavailable as usize);
-    let mut left: Vec<&Member> = staying.to_vec();
-    left.sort_by_cached_key(|member| policy_rank(spec.delete_policy, member, seed));
-    let mut choice = Choice::default();
-    loop {
-        let ready = left.iter().filter(|member| member.health() == NodeHealth::Ready).count();
-        let current = left.iter().filter(|member| !outdated(member)).count();
+impl Selection<'_> {
+    pub fn choose<'a>(&self, staying: &[&'a Member<'a>]) -> Choice<'a> {
+        let replicas = self.replicas as usize;
+        let floor = replicas.saturating_sub(self.spec.max_unavailable as usize);
+        let mut left: Vec<&Member> = staying.to_vec();
+        left.sort_by_cached_key(|member| policy_rank(self.spec.delete_policy, member, self.seed));
         let is_marked = |member: &Member| member.machine().is_some_and(|machine| machine.marked);
-        let scaling_in =
-            left.len() > replicas.saturating_add(if current < left.len() { spec.max_surge as usize } else { 0 });
+        let mut choice = Choice::default();
+        loop {
+            let ready = left.iter().filter(|member| member.health() == NodeHealth::Ready).count();
+            let sound = left.iter().filter(|member| !(self.is_condemned)(member)).count();
+            // Each condemned instance can account for one surplus instance, up to the surge.
+            let surge = (left.len() - sound).min(self.spec.max_surge as usize);
+            let scaling_in = left.len() > replicas.saturating_add(surge);
 
-        // An autoscaler has chosen the marked ones, so no other may go in their place.
-        let candidates = if left.len() > replicas && left.iter().any(|member| is_marked(member)) {
-            [best(&left, &is_marked), None]
-        } else {
-            let surplus = best(&left, &|member| current > replicas && !outdated(member));
-            [best(&left, outdated), surplus]
-        };
-        let may_go = |member: &Member| match member.health() {
-            NodeHealth::NotReady => true,
-            NodeHealth::Ready => ready > floor,
-            // Without evidence that the others carry the load, only a lower replica count removes it, after a drain.
-            NodeHealth::Unknown => {
-                ready >= floor.max(1) || (scaling_in && member.machine().is_some_and(|machine| machine.has_node))
-            }
-        };
-        let in_line = candidates.into_iter().flatten();
-        match in_line.clone().find(|index| may_go(left[*index])) {
-            Some(index) => choice.victims.push(left.remove(index)),
-            None => {
-                choice.held_back = in_line.map(|index| left[index]).collect();
-                return choice;
+            // An autoscaler has chosen the marked ones, so no other may go in their place.
+            let candidates = if left.len() > replicas && left.iter().any(|member| is_marked(member)) {
+                [best(&left, &is_marked), None]
+            } else {
+                let condemned =
+                    best(&left, self.is_condemned).filter(|_| self.can_replace || scaling_in || replicas == 0);
+                [condemned, best(&left, &|member| sound > replicas && !(self.is_condemned)(member))]
+            };
+            let may_go = |member: &Member| match member.health() {
+                NodeHealth::NotReady => true,
+                NodeHealth::Ready => ready > floor,
+                // Without evidence that the others carry the load, only a lower replica count removes it, after a drain.
+                NodeHealth::Unknown => {
+                    ready >= floor.max(1) || (scaling_in && member.machine().is_some_and(|machine| machine.has_node))
+                }
+            };
+            let in_line = candidates.into_iter().flatten();
+            match in_line.clone().find(|index| may_go(left[*index])) {
+                Some(index) => choice.victims.push(left.remove(index)),
+                None => {
+                    choice.held_back = in_line.map(|index| left[index]).collect();
+                    return choice;
+                }
             }
         }
     }
@@ -74,7 +82,7 @@ fn best(left: &[&Member], eligible: &dyn Fn(&Member) -> bool) -> Option<usize> {
             NodeHealth::Unknown => 1,
             NodeHealth::Ready => 2,
         };
-        (health, std::cmp::Reverse(per_zone.get(&member.instance.zone.as_deref()).copied()))
+        (health, Reverse(per_zone.get(&member.instance.zone.as_deref()).copied()))
     };
     candidates.min_by_key(|(_, member)| rank(member)).map(|(index, _)| index)
 }

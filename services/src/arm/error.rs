@@ -78,6 +78,11 @@ impl Error {
         self.status == Some(404) && self.class == Class::NotFound
     }
 
+    /// Whether Azure refused a write because a set's instances use too many models. It has no code of its own.
+    pub fn is_model_limit(&self) -> bool {
+        self.message.contains("limit of 10 models")
+    }
+
     /// Says which resource the error is about.
     #[must_use]
     pub fn about(mut self, what: &str) -> Self {
@@ -115,7 +120,11 @@ fn classify(code: &str, message: &str, status: u16) -> Option<Class> {
         "InvalidParameter" if message.contains("notanactivevirtualmachinescalesetvm") => Class::Conflict,
         "QuotaExceeded" | "PublicIPCountLimitReached" => Class::Quota,
         "TooManyRequests" | "SubscriptionRequestsThrottled" | "TenantRequestsThrottled" => Class::Throttled,
-        "ResourceNotFound" | "ResourceGroupNotFound" | "ParentResourceNotFound" | "NotFound" => Class::NotFound,
+        "ResourceNotFound"
+        | "ResourceGroupNotFound"
+        | "ParentResourceNotFound"
+        | "NotFound"
+        | "RoleAssignmentNotFound" => Class::NotFound,
         "AllocationFailed"
         | "ZonalAllocationFailed"
         | "OverconstrainedAllocationRequest"
@@ -134,6 +143,7 @@ fn classify(code: &str, message: &str, status: u16) -> Option<Class> {
         | "ResourceGroupBeingDeleted"
         | "NicReservedForAnotherVm"
         | "NicInUse"
+        | "PrincipalNotFound"
         | "InUseSubnetCannotBeDeleted"
         | "InUseNetworkSecurityGroupCannotBeDeleted"
         | "InUseRouteTableCannotBeDeleted"

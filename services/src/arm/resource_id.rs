@@ -1,6 +1,6 @@
 use std::fmt;
 
-/// The ID of a resource group or of something in it. It is kept in segments, so no name can change a URL's path.
+/// The ID of a scope or a resource. It is kept in segments, so no name can change a URL's path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ResourceId(Vec<String>);
 
@@ -9,13 +9,26 @@ impl ResourceId {
         Self(["subscriptions", subscription, "resourceGroups", group].map(str::to_owned).to_vec())
     }
 
+    /// Any scope or resource, with or without a final slash.
     pub fn parse(text: &str) -> Option<Self> {
-        let segments: Vec<&str> = text.strip_prefix('/')?.split('/').collect();
-        let ["subscriptions", _, groups, _, ..] = segments[..] else { return None };
-        let well_formed = groups.eq_ignore_ascii_case("resourceGroups")
-            && segments.len().is_multiple_of(2)
-            && segments.iter().all(|segment| !segment.is_empty());
+        let segments: Vec<&str> = text.strip_prefix('/')?.trim_end_matches('/').split('/').collect();
+        let well_formed = segments.len().is_multiple_of(2) && segments.iter().all(|segment| !segment.is_empty());
         well_formed.then(|| Self(segments.into_iter().map(str::to_owned).collect()))
+    }
+
+    /// The resource that this one is a child of, or the provider of a top-level one.
+    #[must_use]
+    pub fn parent(&self) -> Self {
+        Self(self.0[..self.0.len().saturating_sub(2)].to_vec())
+    }
+
+    /// Such as `subnets`.
+    pub fn type_(&self) -> &str {
+        self.0.iter().rev().nth(1).map_or("", String::as_str)
+    }
+
+    pub fn subscription(&self) -> &str {
+        self.0.get(1).map_or("", String::as_str)
     }
 
     pub fn network(&self, type_: &str, name: &str) -> Self {
@@ -35,12 +48,15 @@ impl ResourceId {
     }
 
     pub fn group_name(&self) -> &str {
-        self.0.get(3).map_or("", String::as_str)
+        match &self.0[..] {
+            [_, _, groups, name, ..] if groups.eq_ignore_ascii_case("resourceGroups") => name,
+            _ => "",
+        }
     }
 
     /// Such as `virtualNetworks/demo-vnet`.
     pub fn short(&self) -> String {
-        self.0[self.0.len().saturating_sub(2)..].join("/")
+        format!("{}/{}", self.type_(), self.name())
     }
 
     pub fn segments(&self) -> &[String] {

@@ -26,8 +26,7 @@ impl Service for Extension<'_> {
     }
 
     async fn is_ours(&self, _existing: &Resource, arm: &Arm) -> Result<bool, Error> {
-        let vm = arm.get(&self.vm, COMPUTE_API_VERSION, &[]).await?;
-        Ok(vm.is_some_and(|vm| self.home.tags.check_owner(&vm).is_ok()))
+        self.home.owns(arm, &self.vm, COMPUTE_API_VERSION).await
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {

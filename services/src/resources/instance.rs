@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::arm::{Error, Resource, State};
+use capvmss_api::conditions::reason;
+use capvmss_api::json;
+
+use crate::arm::{Class, Error, Resource, State};
 
 /// One instance of a scale set, with only the fields that the provider uses.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -18,14 +21,25 @@ pub struct Instance {
     pub provisioning_state: String,
     /// Why it does not run, if it has failed or been stopped.
     pub trouble: Option<Error>,
+    pub is_stopped: bool,
+    /// Whether Azure says so. It does not for a Flexible set.
+    pub has_latest_model: Option<bool>,
+    /// A hash of what a new model would restart it for.
+    pub(super) hardware: String,
 }
 
 impl TryFrom<Resource> for Instance {
     type Error = &'static str;
 
     fn try_from(instance: Resource) -> Result<Self, Self::Error> {
-        let id =
-            instance.at("/instanceId").as_str().filter(|id| !id.is_empty()).ok_or("an instance has no instanceId")?;
+        // A Flexible set's instance is an ordinary VM, which is known by its name.
+        let id = instance
+            .at("/instanceId")
+            .as_str()
+            .or(instance.at("/name").as_str())
+            .filter(|id| !id.is_empty())
+            .ok_or("an instance has no ID")?;
+        let size = instance.at("/sku/name").as_str().unwrap_or(instance.text("/properties/hardwareProfile/vmSize"));
         Ok(Self {
             id: id.to_owned(),
             vm_id: instance.text("/properties/vmId").to_lowercase(),
@@ -34,6 +48,9 @@ impl TryFrom<Resource> for Instance {
             created: instance.text("/properties/timeCreated").parse().ok(),
             provisioning_state: instance.provisioning_state().to_owned(),
             trouble: trouble(&instance),
+            is_stopped: stopped_as(&instance).is_some(),
+            has_latest_model: instance.at("/properties/latestModelApplied").as_bool(),
+            hardware: hardware(size, instance.at("/properties/storageProfile/imageReference")),
         })
     }
 }
@@ -48,20 +65,28 @@ impl Instance {
     }
 }
 
+pub(super) fn hardware(size: &str, image: &serde_json::Value) -> String {
+    let image = super::vm_profile::image_of(image);
+    json::digest(&json::compact(&(size, image)).to_string().to_lowercase())
+}
+
 /// Why a VM does not run, by its instance view. A missing power state is no sign of trouble.
 pub fn trouble(vm: &Resource) -> Option<Error> {
-    let not_running = |code: &str, message: &str| Some(Error::new(crate::arm::Class::Invalid, code, message));
-    for status in vm.items("/properties/instanceView/statuses") {
-        let code: Vec<&str> = status["code"].as_str().unwrap_or_default().split('/').collect();
-        match code[..] {
-            ["ProvisioningState", "failed", cause, ..] => {
-                return not_running(cause, status["message"].as_str().unwrap_or("provisioning failed"));
-            }
-            ["PowerState", power @ ("stopping" | "stopped" | "deallocating" | "deallocated")] => {
-                return not_running(capvmss_api::conditions::reason::VM_NOT_RUNNING, &format!("the VM is {power}"));
-            }
-            _ => {}
-        }
-    }
-    if vm.state() == State::Failed { not_running("ProvisioningFailed", "Azure gave no cause") } else { None }
+    let statuses = vm.items("/properties/instanceView/statuses");
+    let failure = statuses.iter().find_map(|status| {
+        let cause = status["code"].as_str()?.strip_prefix("ProvisioningState/failed/")?;
+        Some((cause, status["message"].as_str().unwrap_or("provisioning failed").to_owned()))
+    });
+    let (code, message) = failure
+        .or_else(|| stopped_as(vm).map(|power| (reason::VM_NOT_RUNNING, format!("the VM is {power}"))))
+        .or_else(|| (vm.state() == State::Failed).then(|| ("ProvisioningFailed", "Azure gave no cause".to_owned())))?;
+    Some(Error::new(Class::Invalid, code, message))
+}
+
+fn stopped_as(vm: &Resource) -> Option<&str> {
+    let mut powers = vm
+        .items("/properties/instanceView/statuses")
+        .iter()
+        .filter_map(|status| status["code"].as_str()?.strip_prefix("PowerState/"));
+    powers.find(|power| ["stopping", "stopped", "deallocating", "deallocated"].contains(power))
 }

@@ -6,13 +6,16 @@ pub mod group;
 pub mod identity;
 pub mod instance;
 pub mod interface;
+pub mod leftover;
 pub mod load_balancer;
 mod merge;
 pub mod nat_gateway;
 pub mod nat_rule;
 pub mod public_ip;
+pub mod role_assignment;
 pub mod route_table;
 pub mod scale_set;
+mod scale_set_listing;
 mod scale_set_model;
 pub mod security_group;
 pub mod subnet;
@@ -22,7 +25,7 @@ pub mod vnet;
 
 pub use vm_profile::{BootstrapData, NodeProfile};
 
-use crate::arm::ResourceId;
+use crate::arm::{Arm, Error, ResourceId};
 use crate::tags::Tags;
 
 const COMPUTE_API_VERSION: &str = "2024-07-01";
@@ -34,4 +37,11 @@ pub struct Home {
     pub group: ResourceId,
     pub location: String,
     pub tags: Tags,
+}
+
+impl Home {
+    /// Whether a resource exists and is ours. A child without tags is ours if its parent is.
+    async fn owns(&self, arm: &Arm, id: &ResourceId, api_version: &str) -> Result<bool, Error> {
+        Ok(arm.get(id, api_version, &[]).await?.is_some_and(|existing| self.tags.check_owner(&existing).is_ok()))
+    }
 }

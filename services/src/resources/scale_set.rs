@@ -1,39 +1,30 @@
-//! A Uniform scale set. The planner decides which of these writes to make, and when.
+//! A scale set. The planner decides which of these writes to make, and when.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use capvmss_api::Image;
-use capvmss_api::conditions::reason;
 use serde_json::{Value, json};
 
-use super::instance::Instance;
+pub use super::scale_set_listing::Observed;
 pub use super::scale_set_model::Model;
-use super::scale_set_model::PROFILE;
-use super::{BootstrapData, COMPUTE_API_VERSION, Home, vm_profile};
-use crate::arm::{Arm, Class, Error, Method, Precondition, Resource, ResourceId, Write};
+use super::scale_set_model::REVISION_TAG;
+use super::{BootstrapData, COMPUTE_API_VERSION, Home};
+use crate::arm::{Arm, Error, Method, Precondition, Resource, ResourceId, Write};
+use crate::login;
 use crate::reconciler::{Kind, Progress, Reconciler, Service};
 use crate::tags::{self, Tags};
 
-/// The revision of the set's model.
-pub const REVISION_TAG: &str = "capvmss-revision";
-const BOOTSTRAP_HASH_TAG: &str = "capz-custom-data-hash";
+pub(super) const BOOTSTRAP_HASH_TAG: &str = "capz-custom-data-hash";
+/// The instances of an externally scaled set for which we have added a replacement.
+pub(super) const REPLACING_TAG: &str = "capvmss-replacing";
 const SET_SERVICE: &str = "scalesets";
 const INSTANCES_SERVICE: &str = "scalesetvms";
-const WITH_STATE: [(&str, &str); 1] = [("$expand", "instanceView")];
 
 pub struct ScaleSet<'a> {
     pub home: &'a Home,
     pub name: &'a str,
-}
-
-/// A set that is ours, and a complete listing that was taken after it was read.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Observed {
-    pub set: Resource,
-    /// By instance ID.
-    pub instances: BTreeMap<String, Instance>,
+    pub flexible: bool,
 }
 
 /// The two kinds of operation that can run on a set at once.
@@ -46,24 +37,6 @@ pub enum Work {
 impl Work {
     fn service(self) -> &'static str {
         if self == Self::Set { SET_SERVICE } else { INSTANCES_SERVICE }
-    }
-}
-
-impl Observed {
-    pub fn capacity(&self) -> Option<u32> {
-        self.set.at("/sku/capacity").as_u64()?.try_into().ok()
-    }
-
-    pub fn revision(&self) -> Option<String> {
-        tags::find(&self.set.tags(), REVISION_TAG).map(str::to_owned)
-    }
-
-    pub fn image(&self) -> Option<Image> {
-        vm_profile::image_of(self.set.at(&format!("{PROFILE}/storageProfile/imageReference")))
-    }
-
-    pub fn is_spot(&self) -> bool {
-        self.set.at(PROFILE)["priority"] == "Spot"
     }
 }
 
@@ -88,50 +61,6 @@ impl Service for ScaleSet<'_> {
 }
 
 impl ScaleSet<'_> {
-    pub fn instance_id(&self, instance: &str) -> ResourceId {
-        self.id().child("virtualMachines", instance)
-    }
-
-    /// Reads the set and then lists it. A listing can lag, or skip an item as its pages shift, so each of `expected`
-    /// that it lacks is read alone, and counts as gone only after a 404.
-    pub async fn observe(&self, arm: &Arm, expected: &[String]) -> Result<Option<Observed>, Error> {
-        self.observe_inner(arm, expected).await.map_err(|error| error.about(&self.id().short()))
-    }
-
-    async fn observe_inner(&self, arm: &Arm, expected: &[String]) -> Result<Option<Observed>, Error> {
-        let mut observed = None;
-        if let Some(set) = self.read(arm).await? {
-            self.home.tags.check_owner(&set)?;
-            if set.text("/properties/orchestrationMode").eq_ignore_ascii_case("Flexible") {
-                return Err(Error::new(
-                    Class::Invalid,
-                    reason::UNSUPPORTED_FIELD,
-                    "is Flexible, which this release cannot run",
-                ));
-            }
-            let url = arm.url(&self.id().with("virtualMachines"), COMPUTE_API_VERSION, &WITH_STATE)?;
-            let instances =
-                arm.list::<Instance>(url).await?.into_iter().map(|instance| (instance.id.clone(), instance));
-            observed = Some(Observed { set, instances: instances.collect() });
-        }
-        for id in expected {
-            if observed.as_ref().is_some_and(|observed| observed.instances.contains_key(id)) {
-                continue;
-            }
-            if let Some(instance) = arm.get(&self.instance_id(id), COMPUTE_API_VERSION, &WITH_STATE).await? {
-                let observed =
-                    observed.as_mut().ok_or_else(|| Error::unexpected("is reported absent, yet has instances"))?;
-                observed.instances.insert(id.clone(), instance.try_into().map_err(Error::unexpected)?);
-            }
-        }
-        match observed {
-            Some(observed) if observed.capacity().is_none() => {
-                Err(Error::unexpected("has no capacity in Azure's reply"))
-            }
-            observed => Ok(observed),
-        }
-    }
-
     /// Polls the stored operation once, as [`Service::reconcile`] does.
     pub async fn resume(&self, reconciler: &Reconciler<'_>, work: Work) -> Result<Progress<bool>, Error> {
         reconciler.resume(work.service(), &self.id()).await.map_err(|error| error.about(&self.id().short()))
@@ -161,6 +90,10 @@ impl ScaleSet<'_> {
     ) -> Result<Option<Duration>, Error> {
         let mut body = model.body(self.name, bootstrap);
         body["sku"]["capacity"] = json!(capacity);
+        if model.profile.vm.os_disk.is_windows() {
+            body["properties"]["virtualMachineProfile"]["osProfile"]["adminPassword"] =
+                json!(login::generate_password()?);
+        }
         self.write(reconciler, Method::PUT, body, &self.model_tags(model, bootstrap), None).await
     }
 
@@ -196,21 +129,50 @@ impl ScaleSet<'_> {
         self.write(reconciler, Method::PUT, body, &tags, Some(live)).await
     }
 
-    /// Raises the capacity. The join data goes along if it is new, and only then, since it makes a new model.
+    /// Raises the capacity, and stores which instances that replaces.
     pub async fn grow(
         &self,
         reconciler: &Reconciler<'_>,
         bootstrap: &BootstrapData,
         live: &Resource,
         capacity: u32,
+        replacing: &BTreeSet<String>,
     ) -> Result<Option<Duration>, Error> {
-        let mut body = json!({"sku": {"capacity": capacity}});
-        let hash = bootstrap.hash();
-        if tags::find(&live.tags(), BOOTSTRAP_HASH_TAG) != Some(&hash) {
-            body["properties"] = json!({"virtualMachineProfile": {"osProfile": {"customData": bootstrap.encoded()}}});
-        }
-        self.write(reconciler, Method::PATCH, body, &self.wanted_tags().with(BOOTSTRAP_HASH_TAG, &hash), Some(live))
-            .await
+        self.patch_with_join_data(
+            reconciler,
+            json!({"sku": {"capacity": capacity}}),
+            self.tags_replacing(replacing),
+            bootstrap,
+            live,
+        )
+        .await
+    }
+
+    pub async fn push_join_data(
+        &self,
+        reconciler: &Reconciler<'_>,
+        bootstrap: &BootstrapData,
+        live: &Resource,
+    ) -> Result<Option<Duration>, Error> {
+        self.patch_with_join_data(reconciler, json!({}), self.wanted_tags(), bootstrap, live).await
+    }
+
+    pub async fn store_replacing(
+        &self,
+        reconciler: &Reconciler<'_>,
+        live: &Resource,
+        replacing: &BTreeSet<String>,
+    ) -> Result<Option<Duration>, Error> {
+        self.write(reconciler, Method::PATCH, json!({}), &self.tags_replacing(replacing), Some(live)).await
+    }
+
+    /// For instances that differ from the model only in their join data, which Azure does not restart them for.
+    pub async fn apply_latest_model(
+        &self,
+        reconciler: &Reconciler<'_>,
+        ids: &[String],
+    ) -> Result<Option<Duration>, Error> {
+        self.act_on(reconciler, Work::Set, "manualupgrade", ids).await
     }
 
     /// Azure lowers the capacity by itself.
@@ -219,14 +181,47 @@ impl ScaleSet<'_> {
         reconciler: &Reconciler<'_>,
         ids: &[String],
     ) -> Result<Option<Duration>, Error> {
-        let url = reconciler.arm.url(&self.id().with("delete"), COMPUTE_API_VERSION, &[])?;
+        self.act_on(reconciler, Work::Instances, "delete", ids).await
+    }
+
+    async fn act_on(
+        &self,
+        reconciler: &Reconciler<'_>,
+        work: Work,
+        action: &str,
+        ids: &[String],
+    ) -> Result<Option<Duration>, Error> {
+        let url = reconciler.arm.url(&self.id().with(action), COMPUTE_API_VERSION, &[])?;
         let write = Write {
             method: Method::POST,
             url,
             body: Some(json!({"instanceIds": ids})),
             precondition: Precondition::None,
         };
-        self.start(reconciler, Work::Instances, &write).await
+        self.start(reconciler, work, &write).await
+    }
+
+    /// The join data goes along only if it is new, since it makes a new model.
+    async fn patch_with_join_data(
+        &self,
+        reconciler: &Reconciler<'_>,
+        mut body: Value,
+        tags: Tags,
+        bootstrap: &BootstrapData,
+        live: &Resource,
+    ) -> Result<Option<Duration>, Error> {
+        let hash = bootstrap.hash();
+        if tags::find(&live.tags(), BOOTSTRAP_HASH_TAG) != Some(&hash) {
+            body["properties"] = json!({"virtualMachineProfile": {"osProfile": {"customData": bootstrap.encoded()}}});
+        }
+        self.write(reconciler, Method::PATCH, body, &tags.with(BOOTSTRAP_HASH_TAG, &hash), Some(live)).await
+    }
+
+    fn tags_replacing(&self, replacing: &BTreeSet<String>) -> Tags {
+        match replacing.iter().map(String::as_str).collect::<Vec<_>>().join(",") {
+            list if list.is_empty() => self.wanted_tags().without(REPLACING_TAG),
+            list => self.wanted_tags().with(REPLACING_TAG, &list),
+        }
     }
 
     fn wanted_tags(&self) -> Tags {

@@ -4,14 +4,24 @@ use std::collections::BTreeSet;
 
 use capvmss_api::conditions::reason;
 use capvmss_api::json::compact;
-use capvmss_api::{NetworkInterface, Problems, storage_type};
+use capvmss_api::{BootDiagnosticsStorage, NetworkInterface, Problems, storage_type};
 use serde_json::{Value, json};
 
 use super::vm_profile::{extension_properties, image_reference};
 use super::{BootstrapData, NodeProfile};
 use crate::arm::Resource;
+use crate::tags;
 
+/// The revision of the set's model.
+pub(super) const REVISION_TAG: &str = "capvmss-revision";
 pub(super) const PROFILE: &str = "/properties/virtualMachineProfile";
+/// Settings of the VM profile that stay on until they are sent as false.
+const SWITCHES: [&[&str]; 4] = [
+    &["securityProfile", "encryptionAtHost"],
+    &["securityProfile", "uefiSettings", "secureBootEnabled"],
+    &["securityProfile", "uefiSettings", "vTpmEnabled"],
+    &["scheduledEventsProfile", "terminateNotificationProfile", "enable"],
+];
 /// What cloud-provider-azure and others add to an IP configuration.
 const SHARED_LISTS: [&str; 4] = [
     "loadBalancerBackendAddressPools",
@@ -20,11 +30,12 @@ const SHARED_LISTS: [&str; 4] = [
     "applicationSecurityGroups",
 ];
 
-/// What a Uniform scale set should be.
+/// What a scale set should be.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     pub profile: NodeProfile,
     pub revision: String,
+    pub flexible: bool,
     pub zones: Vec<String>,
     pub zone_balance: Option<bool>,
     pub fault_domains: Option<i32>,
@@ -41,7 +52,9 @@ impl Model {
             interfaces.map(|(index, interface)| self.interface(name, index, interface)).collect();
         let mut profile = self.profile.properties(name, bootstrap);
         profile["osProfile"]["computerNamePrefix"] = json!(name);
-        profile["networkProfile"] = json!({"networkInterfaceConfigurations": interfaces});
+        let network_api = self.flexible.then_some("2020-11-01");
+        profile["networkProfile"] =
+            json!({"networkApiVersion": network_api, "networkInterfaceConfigurations": interfaces});
         profile["extensionProfile"] = json!({});
         if let Some(minutes) = self.terminate_notice_minutes {
             let notice = json!({"enable": true, "notBeforeTimeout": format!("PT{minutes}M")});
@@ -53,13 +66,13 @@ impl Model {
             "identity": self.profile.identity_body(),
             "plan": self.profile.plan(),
             "properties": {
-                "orchestrationMode": "Uniform",
-                "upgradePolicy": {"mode": "Manual"},
+                "orchestrationMode": if self.flexible { "Flexible" } else { "Uniform" },
+                "upgradePolicy": (!self.flexible).then(|| json!({"mode": "Manual"})),
                 // Spare instances would join the cluster, and then vanish undrained.
-                "overprovision": false,
+                "overprovision": (!self.flexible).then_some(false),
                 "singlePlacementGroup": false,
                 "zoneBalance": self.zone_balance.filter(|_| self.zones.len() > 1),
-                "platformFaultDomainCount": self.fault_domains,
+                "platformFaultDomainCount": self.fault_domains.or(self.flexible.then_some(1)),
                 "additionalCapabilities": self.profile.additional_capabilities(),
                 "virtualMachineProfile": profile,
             },
@@ -106,8 +119,12 @@ impl Model {
     /// has, so this turns off what is no longer wanted, and repeats what others have added.
     pub(super) fn update(&self, name: &str, bootstrap: &BootstrapData, live: &Resource) -> Value {
         let mut body = self.body(name, bootstrap);
-        if body["identity"].is_null() && live.text("/identity/type").contains("UserAssigned") {
+        if body["identity"].is_null() && live.text("/identity/type").contains("Assigned") {
             body["identity"] = json!({"type": "None"});
+        }
+        // The count cannot change, and a default of ours may not be the one that the set was made with.
+        if let Some(count) = live.at("/properties/platformFaultDomainCount").as_i64().filter(|_| self.flexible) {
+            body["properties"]["platformFaultDomainCount"] = json!(count);
         }
         if live.at("/properties/additionalCapabilities/ultraSSDEnabled") == true
             && self.profile.vm.ultra_ssd_enabled().is_none()
@@ -115,13 +132,11 @@ impl Model {
             body["properties"]["additionalCapabilities"] = json!({"ultraSSDEnabled": false});
         }
         let (profile, live_profile) = (&mut body["properties"]["virtualMachineProfile"], live.at(PROFILE));
-        if live_profile["securityProfile"]["encryptionAtHost"] == true && !self.profile.vm.encrypts_at_host() {
-            profile["securityProfile"]["encryptionAtHost"] = json!(false);
-        }
-        if live_profile["scheduledEventsProfile"]["terminateNotificationProfile"]["enable"] == true
-            && self.terminate_notice_minutes.is_none()
-        {
-            profile["scheduledEventsProfile"] = json!({"terminateNotificationProfile": {"enable": false}});
+        for path in SWITCHES {
+            let is_on = |profile: &Value| path.iter().fold(profile, |value, name| &value[name]) == true;
+            if is_on(live_profile) && !is_on(profile) {
+                *path.iter().fold(&mut *profile, |value, name| &mut value[name]) = json!(false);
+            }
         }
         if live_profile["billingProfile"].is_object() && profile["billingProfile"].is_null() {
             profile["billingProfile"] = json!({"maxPrice": -1});
@@ -159,16 +174,39 @@ impl Model {
                 && self.zone_balance.unwrap_or(false) != (live.at("/properties/zoneBalance") == true))
     }
 
-    /// The edits that Azure cannot make to this set.
+    /// The edits that Azure cannot make to this set, or for which no way is known.
     pub fn conflicts(&self, live: &Resource) -> Problems {
+        let drops_zone = live.zones().iter().any(|zone| !self.zones.contains(zone));
+        let mut fields = if drops_zone { vec!["MachinePool spec.failureDomains (to drop a zone)"] } else { Vec::new() };
+        // A set that is adopted as it is needs no new model.
+        if tags::find(&live.tags(), REVISION_TAG).is_some_and(|revision| revision != self.revision) {
+            fields.extend(self.model_conflicts(live));
+        }
+        let count = live.at("/properties/platformFaultDomainCount");
+        if self.fault_domains.is_some_and(|wanted| count.is_number() && count != wanted) {
+            fields.push("spec.platformFaultDomainCount");
+        }
+        let mut problems = Problems::default();
+        for field in fields {
+            let message = "Azure cannot change this on a scale set; set it back, or add a new pool and delete this one";
+            problems.add(reason::IMMUTABLE_FIELD, field, message);
+        }
+        problems
+    }
+
+    fn model_conflicts(&self, live: &Resource) -> impl Iterator<Item = &'static str> {
         let (vm, profile) = (&self.profile.vm, live.at(PROFILE));
         let (disk, image) = (&profile["storageProfile"]["osDisk"], &profile["storageProfile"]["imageReference"]);
         let differs = |live: &Value, wanted: &str| {
             !wanted.is_empty() && live.as_str().is_some_and(|live| !live.eq_ignore_ascii_case(wanted))
         };
+        let removes = |live: &Value, wanted: &Value| !live.is_null() && wanted.is_null();
         let eviction = json!(vm.spot_vm_options.as_ref().and_then(|spot| spot.eviction_policy));
         let is_marketplace = |reference: &Value| reference["publisher"].is_string();
-        let fault_domains = live.at("/properties/platformFaultDomainCount");
+        let wanted_image = vm.image.as_ref().map(image_reference).unwrap_or_default();
+        let (security, managed_disk) = (compact(&vm.security_profile), compact(&vm.os_disk.managed_disk));
+        let security_type = &profile["securityProfile"]["securityType"];
+        let uses_own_storage = profile["diagnosticsProfile"]["bootDiagnostics"]["storageUri"].is_string();
         let changes = [
             ("spec.template.spotVMOptions", vm.spot_vm_options.is_some() != (profile["priority"] == "Spot")),
             (
@@ -184,26 +222,30 @@ impl Model {
                 differs(&disk["managedDisk"]["storageAccountType"], storage_type(&vm.os_disk.managed_disk)),
             ),
             (
+                "spec.template.osDisk.managedDisk.diskEncryptionSet (to remove it)",
+                removes(&disk["managedDisk"]["diskEncryptionSet"], &managed_disk["diskEncryptionSet"]),
+            ),
+            (
                 "spec.template.image (between the Marketplace and a gallery)",
-                vm.image
-                    .as_ref()
-                    .is_some_and(|wanted| is_marketplace(&image_reference(wanted)) != is_marketplace(image)),
+                is_marketplace(&wanted_image) != is_marketplace(image),
             ),
             (
-                "spec.platformFaultDomainCount",
-                self.fault_domains.is_some_and(|count| fault_domains.is_number() && fault_domains != count),
+                "spec.template.image (to remove its purchase plan)",
+                removes(live.at("/plan"), &json!(self.profile.plan())),
             ),
             (
-                "MachinePool spec.failureDomains (to drop a zone)",
-                live.zones().iter().any(|zone| !self.zones.contains(zone)),
+                "spec.template.securityProfile.securityType (to remove it)",
+                security_type != "Standard" && removes(security_type, &security["securityType"]),
+            ),
+            (
+                "spec.template.diagnostics.boot (from UserManaged to Managed)",
+                uses_own_storage
+                    && vm
+                        .boot_diagnostics()
+                        .is_some_and(|boot| boot.storage_account_type == BootDiagnosticsStorage::Managed),
             ),
         ];
-        let mut problems = Problems::default();
-        for (field, _) in changes.into_iter().filter(|(_, changed)| *changed) {
-            let message = "Azure cannot change this on a scale set; set it back, or add a new pool and delete this one";
-            problems.add(reason::IMMUTABLE_FIELD, field, message);
-        }
-        problems
+        changes.into_iter().filter(|(_, changed)| *changed).map(|(field, _)| field)
     }
 
     /// The fields in which a set that the Go provider made differs from its spec, since it left edits unapplied.

@@ -25,8 +25,7 @@ impl Service for Subnet<'_> {
     }
 
     async fn is_ours(&self, _existing: &Resource, arm: &Arm) -> Result<bool, Error> {
-        let vnet = arm.get(&self.vnet, NETWORK_API_VERSION, &[]).await?;
-        Ok(vnet.is_some_and(|vnet| self.home.tags.check_owner(&vnet).is_ok()))
+        self.home.owns(arm, &self.vnet, NETWORK_API_VERSION).await
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {

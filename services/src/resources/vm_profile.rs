@@ -14,7 +14,9 @@ use crate::arm::{Error, ResourceId};
 
 const ADMIN_USER: &str = "capi";
 const MAX_CUSTOM_DATA_BYTES: usize = 65_535;
-const BOOTSTRAP_CHECK: &str =
+const WINDOWS_BOOTSTRAP_CHECK: &str = "powershell.exe -Command \"foreach ($try in 1..60) { \
+    if (Test-Path /run/cluster-api/bootstrap-success.complete) { exit 0 }; Start-Sleep 5 }; exit 1\"";
+const LINUX_BOOTSTRAP_CHECK: &str =
     "timeout 300 sh -c 'until [ -f /run/cluster-api/bootstrap-success.complete ]; do sleep 5; done'";
 
 /// What a VM runs at first boot. It holds credentials.
@@ -65,17 +67,14 @@ impl NodeProfile {
             }})
         });
         let key = BASE64_STANDARD.decode(vm.ssh_public_key.split_whitespace().collect::<String>()).unwrap_or_default();
+        let key = json!({"path": format!("/home/{ADMIN_USER}/.ssh/authorized_keys"), "keyData": String::from_utf8_lossy(&key)});
+        let linux = json!({"disablePasswordAuthentication": true, "ssh": {"publicKeys": [key]}});
         compact(&json!({
             "osProfile": {
                 "adminUsername": ADMIN_USER,
                 "customData": bootstrap.encoded(),
-                "linuxConfiguration": {
-                    "disablePasswordAuthentication": true,
-                    "ssh": {"publicKeys": [{
-                        "path": format!("/home/{ADMIN_USER}/.ssh/authorized_keys"),
-                        "keyData": String::from_utf8_lossy(&key),
-                    }]},
-                },
+                "linuxConfiguration": (!vm.os_disk.is_windows()).then_some(linux),
+                "windowsConfiguration": vm.os_disk.is_windows().then(|| json!({"enableAutomaticUpdates": false})),
             },
             "storageProfile": {
                 "imageReference": vm.image.as_ref().map(image_reference),
@@ -102,6 +101,9 @@ impl NodeProfile {
     }
 
     pub(super) fn identity_body(&self) -> Option<Value> {
+        if self.identity.identity == VmIdentityKind::SystemAssigned {
+            return Some(json!({"type": "SystemAssigned"}));
+        }
         let assigned = &self.identity.user_assigned_identities;
         let ids: Map<String, Value> = assigned.iter().map(|identity| (identity.resource_id(), json!({}))).collect();
         (!ids.is_empty()).then(|| json!({"type": "UserAssigned", "userAssignedIdentities": ids}))
@@ -121,11 +123,16 @@ impl NodeProfile {
 
     /// The user's extensions, then the bootstrap check if it is wanted.
     pub fn extensions(&self) -> Vec<VmExtension> {
+        let (system, version, command) = match (self.vm.os_disk.is_windows(), self.arm64) {
+            (true, _) => ("Windows", "1.0", WINDOWS_BOOTSTRAP_CHECK),
+            (false, true) => ("Linux", "1.1", LINUX_BOOTSTRAP_CHECK),
+            (false, false) => ("Linux", "1.0", LINUX_BOOTSTRAP_CHECK),
+        };
         let check = self.vm.wants_bootstrap_extension().then(|| VmExtension {
-            name: "CAPZ.Linux.Bootstrapping".to_owned(),
+            name: format!("CAPZ.{system}.Bootstrapping"),
             publisher: "Microsoft.Azure.ContainerUpstream".to_owned(),
-            version: if self.arm64 { "1.1" } else { "1.0" }.to_owned(),
-            protected_settings: [("commandToExecute".to_owned(), BOOTSTRAP_CHECK.to_owned())].into(),
+            version: version.to_owned(),
+            protected_settings: [("commandToExecute".to_owned(), command.to_owned())].into(),
             ..VmExtension::default()
         });
         self.vm.vm_extensions.iter().cloned().chain(check).collect()

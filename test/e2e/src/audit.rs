@@ -14,6 +14,7 @@ pub struct Audit {
     listed: HashMap<String, String>,
     /// Cluster API drains nothing while it deletes a whole cluster.
     pub expects_drains: bool,
+    pub removed_outside: Vec<String>,
 }
 
 impl Audit {
@@ -43,8 +44,11 @@ impl Audit {
         let set_deleted = writes.iter().any(|write| write.method == "DELETE" && write.path.ends_with(&set));
         let batches = writes.iter().filter(|write| write.path.ends_with(&format!("{set}/delete")));
         let named: BTreeSet<&str> = batches.flat_map(|write| items(&write.body["instanceIds"])).map(text).collect();
-        for event in events.iter().filter(|event| event.provider_id.contains(&format!("{set}/"))) {
+        for event in events.iter().filter(|event| {
+            is_instance(set_name, &event.provider_id) && !self.removed_outside.contains(&event.provider_id)
+        }) {
             ensure!(event.kind != VmEventKind::JoinRefused, "an instance could not join: {event:?}");
+            ensure!(event.kind != VmEventKind::Reimaged, "an instance was reimaged: {event:?}");
             if event.kind == VmEventKind::DeleteAccepted {
                 let id = event.provider_id.rsplit('/').next().unwrap_or_default();
                 ensure!(named.contains(id) || set_deleted, "an instance was removed without being named: {event:?}");
@@ -54,4 +58,10 @@ impl Audit {
         }
         Ok(())
     }
+}
+
+/// Whether a resource ID or provider ID is that of an instance of this set, Uniform or Flexible.
+pub fn is_instance(set: &str, id: &str) -> bool {
+    id.contains(&format!("/virtualMachineScaleSets/{set}/virtualMachines/"))
+        || id.contains(&format!("Microsoft.Compute/virtualMachines/{set}_"))
 }

@@ -7,7 +7,7 @@ use armsim::{VmEvent, VmEventKind};
 use sandbox::Sandbox;
 use serde_json::{Value, json};
 
-use crate::audit::Audit;
+use crate::audit::{Audit, is_instance};
 use crate::{Manifests, Objects, condition, items, text};
 
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -28,8 +28,12 @@ const KINDS: [&str; 11] = [
 pub struct Cluster<'a> {
     pub sandbox: &'a Sandbox,
     pub name: String,
-    /// The name of the MachinePool, of its AzureMachinePool and of its scale set.
+    /// The name of the MachinePool.
     pub pool: String,
+    /// The name of its AzureMachinePool, which differs only under a ClusterClass.
+    pub azure_pool: String,
+    /// The name of their scale set.
+    pub set: String,
     pub objects: Objects,
     audit: tokio::sync::Mutex<Audit>,
 }
@@ -40,7 +44,22 @@ impl<'a> Cluster<'a> {
         let objects = Objects { client: sandbox.management(), namespace: namespace.to_owned() };
         let mut audit = Audit::default();
         audit.expects_drains = true;
-        Self { sandbox, name: name.to_owned(), pool: format!("{name}-workers"), objects, audit: audit.into() }
+        let pool = format!("{name}-workers");
+        Self {
+            sandbox,
+            name: name.to_owned(),
+            azure_pool: pool.clone(),
+            set: pool.clone(),
+            pool,
+            objects,
+            audit: audit.into(),
+        }
+    }
+
+    /// Turns to another of the cluster's pools.
+    #[must_use]
+    pub fn with_pool(self, pool: &str, set: &str) -> Self {
+        Self { pool: pool.to_owned(), azure_pool: pool.to_owned(), set: set.to_owned(), ..self }
     }
 
     /// Runs `clusterctl generate cluster` with further arguments and variables.
@@ -53,7 +72,11 @@ impl<'a> Cluster<'a> {
     }
 
     pub async fn manifests(&self, workers: usize) -> Result<Manifests> {
-        Manifests::parse(&self.generate(workers, &["--infrastructure=vmss"], &[]).await?)
+        self.flavor("", workers).await
+    }
+
+    pub async fn flavor(&self, flavor: &str, workers: usize) -> Result<Manifests> {
+        Manifests::parse(&self.generate(workers, &["--infrastructure=vmss", &format!("--flavor={flavor}")], &[]).await?)
     }
 
     pub async fn apply(&self, manifests: &Manifests) -> Result<()> {
@@ -71,7 +94,7 @@ impl<'a> Cluster<'a> {
         loop {
             let found = probe().await.with_context(|| format!("while waiting until {what}"))?;
             let pool = self.azure_pool().await?;
-            self.audit.lock().await.check(self.sandbox.armsim(), &self.pool, &pool)?;
+            self.audit.lock().await.check(self.sandbox.armsim(), &self.set, &pool)?;
             match found {
                 Some(found) => return Ok(found),
                 None if Instant::now() > deadline => {
@@ -99,7 +122,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub async fn pool_reason(&self, reason: &str) -> Result<String> {
-        self.reason("AzureMachinePool", &self.pool, "Ready", reason).await
+        self.reason("AzureMachinePool", &self.azure_pool, "Ready", reason).await
     }
 
     /// Waits until Azure, the provider, Cluster API and the workload cluster all show this many ready workers.
@@ -132,11 +155,11 @@ impl<'a> Cluster<'a> {
     }
 
     pub async fn edit_pool(&self, spec: Value) -> Result<()> {
-        self.objects.patch("AzureMachinePool", &self.pool, json!({"spec": spec})).await
+        self.objects.patch("AzureMachinePool", &self.azure_pool, json!({"spec": spec})).await
     }
 
     pub async fn azure_pool(&self) -> Result<Value> {
-        self.objects.get("AzureMachinePool", &self.pool).await
+        self.objects.get("AzureMachinePool", &self.azure_pool).await
     }
 
     /// The pool's Machines.
@@ -170,7 +193,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn is_instance(&self, id: &str) -> bool {
-        id.contains(&format!("/virtualMachineScaleSets/{}/virtualMachines/", self.pool))
+        is_instance(&self.set, id)
     }
 
     /// The Azure resource whose ID ends like this, or null.
@@ -184,7 +207,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn scale_set(&self) -> Value {
-        self.resource(&format!("/virtualMachineScaleSets/{}", self.pool))
+        self.resource(&format!("/virtualMachineScaleSets/{}", self.set))
     }
 
     /// Puts a Pod on each of the pool's Nodes, so that a drain has something to evict.
@@ -199,6 +222,11 @@ impl<'a> Cluster<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Tells the audit that something other than the provider may remove this instance.
+    pub async fn expect_outside_removal(&self, provider_id: &str) {
+        self.audit.lock().await.removed_outside.push(provider_id.to_owned());
     }
 
     /// Call before deleting the Cluster in another way than [`Self::delete`].

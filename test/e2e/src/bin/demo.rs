@@ -1,4 +1,4 @@
-//! Plays the main job in a sandbox: create a cluster, scale its pool through a crash, and delete it.
+//! Plays the main job in a sandbox: create a cluster, scale its pool through a crash, roll it, and delete it.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use armsim::{ArmSim, Fault, VmEventKind};
 use e2e::{Cluster, items};
 use sandbox::{Options, Sandbox};
+use serde_json::json;
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -51,6 +52,15 @@ async fn play() -> Result<()> {
     cluster.scale(2).await?;
     cluster.settled(2).await?;
     calls.show(&format!("{} Nodes were drained, and then deleted by name", cluster.events(VmEventKind::Deleted).len()));
+
+    step("Rolling the pool to a larger VM size, with no Node unavailable");
+    cluster.edit_pool(json!({"template": {"vmSize": "Standard_D4s_v3"}})).await?;
+    cluster.settled(2).await?;
+    ensure!(
+        cluster.instances().iter().all(|instance| instance["sku"]["name"] == "Standard_D4s_v3"),
+        "an old instance is left"
+    );
+    calls.show("Both instances were replaced, each after its successor was Ready");
 
     step("clusterctl describe cluster demo");
     println!("{}", sandbox.clusterctl(&["describe", "cluster", "demo"], &[]).await?);

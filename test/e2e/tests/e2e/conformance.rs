@@ -8,7 +8,7 @@ use crate::support::*;
 
 const RECORDED_SUBSCRIPTION: &str = "11111111-1111-1111-1111-111111111111";
 /// What only we send, and what follows from random or secret input.
-const OWN_OR_RANDOM: [&str; 4] = ["/tags/capvmss-", "/tags/capz-custom-data-hash", "/keyData", "/zones/0: expected \""];
+const OWN_OR_RANDOM: [&str; 3] = ["/tags/capvmss-", "/tags/capz-custom-data-hash", "/keyData"];
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_go_providers_machinepool_template_lives_a_whole_life_on_cluster_apis_shipped_settings() -> Result<()> {
@@ -16,8 +16,7 @@ async fn the_go_providers_machinepool_template_lives_a_whole_life_on_cluster_api
     let sku_file = Some(data.join("skus/eastus-2020-08.json"));
     let sandbox = Sandbox::start(Options { pace: Pace::Shipped, sku_file, ..Options::default() }).await?;
     let before = sandbox.armsim().resources();
-    let mut cluster = Cluster::new(&sandbox, "default", "machinepool");
-    cluster.pool = "machinepool-mp-0".into();
+    let cluster = Cluster::new(&sandbox, "default", "machinepool").with_pool("machinepool-mp-0", "machinepool-mp-0");
     let template = data.join("capz/flavors/cluster-template-machinepool.yaml");
     sandbox.apply(&cluster.generate(1, &["--from", template.to_str().unwrap()], &[]).await?).await?;
     cluster.settled(1).await?;
@@ -43,6 +42,55 @@ async fn the_go_providers_machinepool_template_lives_a_whole_life_on_cluster_api
     Ok(())
 }
 
+fn differences_in_first_write(sandbox: &Sandbox, id: &str, recorded: &Value) -> Vec<String> {
+    let sent = sandbox
+        .armsim()
+        .writes()
+        .into_iter()
+        .find(|write| write.path == id)
+        .unwrap_or_else(|| panic!("{id} was not written"))
+        .body;
+    // Cluster API picks a control-plane machine's zone at random.
+    let is_vm = id.contains("/virtualMachines/");
+    let is_expected =
+        |line: &String| OWN_OR_RANDOM.iter().any(|path| line.contains(path)) || (is_vm && line.contains("/zones/0: "));
+    [missing(recorded, &sent, id), missing(&sent, recorded, id)]
+        .concat()
+        .into_iter()
+        .filter(|line| !is_expected(line))
+        .collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn flexible_spot_windows_and_identity_pools_are_written_as_the_go_provider_writes_them() -> Result<()> {
+    let Some(data) = conformance_data("the Go provider's scale sets") else { return Ok(()) };
+    let sandbox =
+        Sandbox::start(Options { sku_file: Some(data.join("skus/eastus-2020-08.json")), ..Options::default() }).await?;
+    let play = async |case: &str| -> Result<()> {
+        let recorded = std::fs::read_to_string(data.join(format!("capz/observed/{case}.json")))?;
+        let recorded: Value = serde_json::from_str(&recorded.replace(RECORDED_SUBSCRIPTION, sandbox::SUBSCRIPTION_ID))?;
+        let (pool, set) = if case.ends_with("windows") {
+            (format!("{case}-mp-win"), "win-p-win".to_owned())
+        } else {
+            (format!("{case}-mp-0"), format!("{case}-mp-0"))
+        };
+        let cluster = Cluster::new(&sandbox, "default", case).with_pool(&pool, &set);
+        let template = data.join("capz/flavors").join(text(&recorded["flavors"][0]));
+        let identity = [("CLUSTER_IDENTITY_NAME", case)];
+        let mut manifests =
+            Manifests::parse(&cluster.generate(1, &["--from", template.to_str().unwrap()], &identity).await?)?;
+        recorded["patches"].as_object().into_iter().flatten().for_each(|(kind, patch)| manifests.edit(kind, patch));
+        cluster.apply(&manifests).await?;
+        cluster.settled(1).await?;
+        let (id, request) =
+            recorded["arm"].as_object().unwrap().iter().find(|(id, _)| id.ends_with(&format!("{SET}{set}"))).unwrap();
+        assert_eq!(differences_in_first_write(&sandbox, id, &request["body"]), Vec::<String>::new());
+        Ok(())
+    };
+    tokio::try_join!(play("pool-flexible"), play("pool-spot"), play("pool-identity"), play("machinepool-windows"))
+        .map(drop)
+}
+
 async fn assert_same_as_recorded(cluster: &Cluster<'_>, data: &Path) -> Result<()> {
     let endpoint = cluster.objects.get("AzureCluster", "machinepool").await?["spec"]["controlPlaneEndpoint"].clone();
     let recorded = std::fs::read_to_string(data.join("capz/observed/machinepool.json"))?
@@ -55,17 +103,9 @@ async fn assert_same_as_recorded(cluster: &Cluster<'_>, data: &Path) -> Result<(
         .replace("machinepool-control-plane-qjsrs", name(&control_plane(cluster).await?));
     let recorded: Value = serde_json::from_str(&recorded)?;
 
-    let writes = cluster.sandbox.armsim().writes();
     let mut differences = Vec::new();
     for (id, request) in recorded["arm"].as_object().unwrap() {
-        let sent =
-            &writes.iter().find(|write| write.path == *id).unwrap_or_else(|| panic!("{id} was not written")).body;
-        let is_vm = id.contains("/virtualMachines/");
-        let both_ways = [missing(&request["body"], sent, id), missing(sent, &request["body"], id)].concat();
-        let is_expected = |line: &String| {
-            OWN_OR_RANDOM.iter().any(|path| line.contains(path) && (is_vm || !path.starts_with("/zones")))
-        };
-        differences.extend(both_ways.into_iter().filter(|line| !is_expected(line)));
+        differences.extend(differences_in_first_write(cluster.sandbox, id, &request["body"]));
     }
     for entry in items(&recorded["aso"]) {
         let spec = &entry["spec"];
@@ -85,7 +125,10 @@ async fn assert_same_as_recorded(cluster: &Cluster<'_>, data: &Path) -> Result<(
         differences.extend(missing(&expected, &ours, text(&spec["azureName"])));
     }
     assert_eq!(differences, Vec::<String>::new());
-    assert_eq!(writes.len(), recorded["arm"].as_object().unwrap().len() + items(&recorded["aso"]).len());
+    assert_eq!(
+        cluster.sandbox.armsim().writes().len(),
+        recorded["arm"].as_object().unwrap().len() + items(&recorded["aso"]).len()
+    );
     for (secret, expected) in recorded["azureJson"].as_object().unwrap() {
         assert_eq!(&azure_json(cluster, secret.trim_end_matches("-azure-json")).await?, expected);
     }

@@ -2,17 +2,12 @@
 
 use crate::support::*;
 
-fn compute(path: &str) -> String {
-    format!("/subscriptions/{}/resourceGroups/capz-ci/providers/Microsoft.Compute/{path}", sandbox::SUBSCRIPTION_ID)
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn the_fields_of_a_machine_and_of_a_pool_reach_azure() -> Result<()> {
     let sandbox = start().await?;
-    let identity = compute("x").replace(
-        "Microsoft.Compute/x",
-        "Microsoft.ManagedIdentity/userAssignedIdentities/cloud-provider-user-identity",
-    );
+    let group = format!("/subscriptions/{}/resourceGroups/capz-ci", sandbox::SUBSCRIPTION_ID);
+    let identity =
+        format!("{group}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/cloud-provider-user-identity");
     let extension = json!({"name": "CustomScript", "publisher": "Microsoft.Azure.Extensions", "version": "2.1", "settings": {"a": "b"}, "protectedSettings": {"c": "d"}});
     let shared = json!({
         "vmSize": "Standard_D4s_v3",
@@ -76,10 +71,7 @@ async fn the_fields_of_a_machine_and_of_a_pool_reach_azure() -> Result<()> {
         &nic(0),
         json!({"enableAcceleratedNetworking": true, "enableIPForwarding": true, "dnsSettings": {"dnsServers": ["10.0.0.53"]}}),
     );
-    assert_has(
-        &nic(1),
-        json!({"enableAcceleratedNetworking": false, "ipConfigurations": [{"properties": {"privateIPAddress": nic(1)["ipConfigurations"][0]["properties"]["privateIPAddress"]}}]}),
-    );
+    assert_eq!(nic(1)["enableAcceleratedNetworking"], false);
     assert_mentions(text(&nic(1)["ipConfigurations"][0]["properties"]["subnet"]["id"]), &["/test-node-subnet"]);
     assert_eq!(items(&nic(0)["ipConfigurations"]).len(), 2);
     let script = json!({"publisher": "Microsoft.Azure.Extensions", "type": "CustomScript", "typeHandlerVersion": "2.1", "settings": {"a": "b"}});
@@ -106,10 +98,7 @@ async fn the_fields_of_a_machine_and_of_a_pool_reach_azure() -> Result<()> {
     let first = vm_ids(&cluster);
     let removed = json!({"dataDisks": null, "vmExtensions": null, "disableVMBootstrapExtension": null, "terminateNotificationTimeout": null, "securityProfile": {"encryptionAtHost": null}});
     cluster.edit_pool(json!({"template": removed, "identity": "None", "userAssignedIdentities": null, "strategy": {"rollingUpdate": {"maxSurge": "100%"}}})).await?;
-    cluster
-        .until("every instance is replaced", async || Ok(vm_ids(&cluster).iter().all(|id| !first.contains(id))))
-        .await?;
-    cluster.settled(2).await?;
+    replaced(&cluster, &first, 2).await?;
     let set = cluster.scale_set();
     let profile = &set["properties"]["virtualMachineProfile"];
     assert!(
@@ -134,16 +123,121 @@ async fn a_field_that_does_not_work_is_refused_by_name_and_nothing_is_written() 
     let mut manifests = cluster.manifests(1).await?;
     manifests.edit("AzureCluster", &json!({"spec": {"bastionSpec": {"azureBastion": {}}}}));
     manifests.edit("AzureMachineTemplate", &json!({"spec": {"template": {"spec": {"allocatePublicIP": true}}}}));
-    manifests.edit("AzureMachinePool", &json!({"spec": {"orchestrationMode": "Flexible"}}));
+    manifests.edit("AzureMachinePool", &json!({"spec": {"location": "westus2"}}));
     cluster.apply(&manifests).await?;
     let refusal = async |kind: &str, name: &str| cluster.reason(kind, name, "SpecAccepted", "UnsupportedField").await;
 
     assert_mentions(&refusal("AzureCluster", "test").await?, &["spec.bastionSpec.azureBastion"]);
-    assert_mentions(&refusal("AzureMachinePool", &cluster.pool).await?, &["spec.orchestrationMode", "Flexible"]);
+    assert_mentions(&cluster.pool_reason("InvalidSpec").await?, &["spec.location", "must be eastus"]);
     assert!(sandbox.armsim().writes().is_empty());
     cluster.objects.patch("AzureCluster", "test", json!({"spec": {"bastionSpec": null}})).await?;
     let machine = control_plane(&cluster).await?;
     assert_mentions(&refusal("AzureMachine", name(&machine)).await?, &["spec.allocatePublicIP"]);
     assert!(writes_to(&sandbox, name(&machine)).is_empty() && writes_to(&sandbox, SET).is_empty());
     cluster.delete().await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_source_of_an_image_and_the_remaining_disk_fields_reach_azure() -> Result<()> {
+    let sandbox = start().await?;
+    let compute =
+        format!("/subscriptions/{}/resourceGroups/images/providers/Microsoft.Compute", sandbox::SUBSCRIPTION_ID);
+    let key = json!({"id": format!("{compute}/diskEncryptionSets/key")});
+    let disks = json!({
+        "osDisk": {"managedDisk": {"diskEncryptionSet": key, "securityProfile": {"securityEncryptionType": "DiskWithVMGuestState", "diskEncryptionSet": key}}},
+        "dataDisks": [{"nameSuffix": "cache", "diskSizeGB": 8, "lun": 5, "cachingType": "ReadOnly", "managedDisk": {"diskEncryptionSet": key}}],
+        "securityProfile": {"securityType": "ConfidentialVM", "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}},
+        "diagnostics": {"boot": {"storageAccountType": "Disabled"}},
+        "vmSize": "Standard_D4s_v3", "subnetName": "", "acceleratedNetworking": false,
+    });
+    let edit = |manifests: &mut Manifests| manifests.edit("AzureMachinePool", &json!({"spec": {"template": disks}}));
+    in_both_modes(&sandbox, 0, edit, async |cluster| {
+let profile = || cluster.scale_set()["properties"]["virtualMachineProfile"].clone();
+assert_has(&profile(), json!({
+    "storageProfile": {"osDisk": disks["osDisk"], "dataDisks": [{"lun": 5, "caching": "ReadOnly", "managedDisk": {"diskEncryptionSet": key}}]},
+    "securityProfile": disks["securityProfile"],
+    "diagnosticsProfile": {"bootDiagnostics": {"enabled": false}},
+    "networkProfile": {"networkInterfaceConfigurations": [{"properties": {"enableAcceleratedNetworking": false}}]},
+}));
+let community = json!({"gallery": "g", "name": "n", "version": "1.0.0"});
+let mut private = community.clone();
+e2e::merge(&mut private, &json!({"subscriptionID": sandbox::SUBSCRIPTION_ID, "resourceGroup": "images"}));
+let in_gallery = json!({"id": format!("{compute}/galleries/g/images/n/versions/1.0.0")});
+let (mut planned, mut shared) = (private.clone(), private.clone());
+planned["plan"] = json!({"publisher": "p", "offer": "o", "sku": "first"});
+e2e::merge(&mut shared, &json!({"publisher": "p", "offer": "o", "sku": "second"}));
+let cases = [
+("computeGallery", community, json!({"communityGalleryImageId": "/CommunityGalleries/g/Images/n/Versions/1.0.0"}), None),
+("id", json!(format!("{compute}/images/own")), json!({"id": format!("{compute}/images/own")}), None),
+("computeGallery", planned, in_gallery.clone(), Some("first")),
+("sharedGallery", shared, in_gallery, Some("second")),
+];
+for (source, image, reference, plan) in cases {
+let mut sources = json!({"id": null, "computeGallery": null, "sharedGallery": null});
+sources[source] = image;
+cluster.edit_pool(json!({"template": {"image": sources}})).await?;
+cluster.settled(0).await?;
+assert_eq!((&profile()["storageProfile"]["imageReference"], cluster.scale_set()["plan"]["name"].as_str()), (&reference, plan));
+}
+Ok(())
+}).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_system_assigned_identitys_role_is_made_and_removed_with_it() -> Result<()> {
+    let sandbox = start().await?;
+    let cluster = Cluster::new(&sandbox, "default", "test");
+    let mut manifests = cluster.manifests(1).await?;
+    manifests.edit("AzureMachinePool", &json!({"spec": {"identity": "SystemAssigned"}}));
+    let assignments = || {
+        sandbox
+            .armsim()
+            .resources()
+            .into_iter()
+            .filter(|resource| text(&resource["id"]).contains("/roleAssignments/"))
+            .collect::<Vec<_>>()
+    };
+    let subscription = format!("/subscriptions/{}", sandbox::SUBSCRIPTION_ID);
+    let granted = async |scope: &str, role: &str| -> Result<Value> {
+        cluster.settled(1).await?;
+        let [assignment] = &assignments()[..] else { panic!("not one assignment: {:?}", assignments()) };
+        assert_has(
+            &assignment["properties"],
+            json!({"principalId": cluster.scale_set()["identity"]["principalId"], "scope": scope}),
+        );
+        assert_mentions(text(&assignment["properties"]["roleDefinitionId"]), &[role]);
+        Ok(assignment.clone())
+    };
+    cluster.apply(&manifests).await?;
+    let first = granted(&subscription, "b24988ac-6180-42a0-ab88-20f7382dd24c").await?;
+
+    cluster.objects.delete("MachinePool", &cluster.pool).await?;
+    cluster
+        .until("the pool is gone", async || {
+            Ok(cluster.objects.get("MachinePool", &cluster.pool).await?.is_null()
+                && cluster.objects.get("Secret", &cluster.pool).await?.is_null())
+        })
+        .await?;
+    assert_eq!(assignments(), [Value::Null; 0]);
+    cluster.apply(&manifests).await?;
+    assert_ne!(granted(&subscription, "b24988ac").await?["name"], first["name"]);
+
+    let (vms, group) = (vm_ids(&cluster), format!("{subscription}/resourceGroups/test"));
+    let reader = format!(
+        "{subscription}/providers/Microsoft.Authorization/roleDefinitions/acdd72a7-3385-48ef-bd42-f606fba81ae7"
+    );
+    let name = "0b7d3c1e-0000-4000-8000-000000000001";
+    cluster
+        .edit_pool(
+            json!({"roleAssignmentName": name, "systemAssignedIdentityRole": {"scope": group, "definitionID": reader}}),
+        )
+        .await?;
+    assert_eq!((granted(&group, "acdd72a7").await?["name"].as_str(), vm_ids(&cluster)), (Some(name), vms.clone()));
+
+    cluster
+        .edit_pool(json!({"identity": "None", "roleAssignmentName": null, "systemAssignedIdentityRole": null}))
+        .await?;
+    replaced(&cluster, &vms, 1).await?;
+    assert_eq!(assignments(), [Value::Null; 0]);
+    Ok(())
 }

@@ -20,7 +20,9 @@ async fn deleting_every_object_at_once_leaves_nothing() -> Result<()> {
     assert_mentions(&table, &["REPLICAS", "REASON", "Succeeded", "v1.34.3", "True"]);
 
     cluster.expect_no_drains().await?;
-    sandbox.run("kubectl", &["delete", "--wait=false", "--filename=-"], &manifests.to_json(), &[]).await?;
+    sandbox
+        .run("kubectl", &["delete", "--wait=false", "--ignore-not-found", "--filename=-"], &manifests.to_json(), &[])
+        .await?;
     cluster.gone().await?;
     assert_eq!(sandbox.armsim().resources(), before);
     assert_eq!(cluster.objects.get("AzureClusterIdentity", "test").await?, Value::Null);

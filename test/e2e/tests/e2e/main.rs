@@ -1,14 +1,17 @@
 //! Each test starts its own sandbox.
 #![cfg(test)]
 
+mod autoscalers;
 mod conformance;
 mod crds;
 mod fields;
+mod flavors;
 mod identities;
 mod lifecycle;
 mod network;
 mod quiet;
 mod recovery;
+mod repair;
 mod rollouts;
 mod scaling;
 mod selection;

@@ -146,7 +146,7 @@ async fn a_page_that_fails_or_is_empty_drops_no_provider_id() -> Result<()> {
     for fault in [Fault::empty_page(&listing).times(1), Fault::empty_page(&listing).query("skiptoken").times(2)] {
         let (times, empty) = (fault.times.unwrap(), azure.add_fault(fault));
         cluster.until("the empty page is served", async || Ok(azure.fired(empty) == times)).await?;
-        listings(&cluster, 6).await?;
+        listings(&cluster, 2).await?;
     }
     assert_eq!(cluster.azure_pool().await?["spec"]["providerIDList"], ids);
     assert_eq!((cluster.machines().await?.len(), cluster.nodes().await?.len(), azure.writes().len()), (5, 5, writes));

@@ -123,28 +123,12 @@ async fn a_deleted_machine_or_a_vanished_instance_is_replaced_and_a_blocked_drai
         .await?;
     cluster.settled(2).await?;
 
-    cluster.run_pods().await?;
-    let budget = json!({
-        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "keep"},
-        "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {"pool": cluster.pool}}},
-    });
-    let pods = cluster.workload("default");
-    pods.create(&budget).await?;
-    cluster
-        .until("the Pods run", async || {
-            Ok(pods.list("Pod", "").await?.iter().all(|pod| pod["status"]["phase"] == "Running"))
-        })
-        .await?;
+    block_drains(&cluster).await?;
     cluster.objects.delete("Machine", name(&machines[1])).await?;
-    cluster
-        .until("the drain is reported", async || {
-            let pool = cluster.azure_pool().await?;
-            Ok(text(&condition(&pool, "Ready")["message"]).contains(&format!("{} (DrainingNode)", name(&machines[1]))))
-        })
-        .await?;
+    says(&cluster, &format!("{} (DrainingNode)", name(&machines[1]))).await?;
     listings(&cluster, 3).await?;
     assert!(cluster.events(VmEventKind::DeleteAccepted).is_empty());
-    pods.delete("PodDisruptionBudget", "keep").await?;
+    cluster.workload("default").delete("PodDisruptionBudget", &cluster.pool).await?;
     cluster
         .until("the instance is deleted", async || Ok(cluster.events(VmEventKind::DeleteAccepted).len() == 1))
         .await?;

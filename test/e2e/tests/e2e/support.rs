@@ -31,6 +31,95 @@ pub async fn running_with(sandbox: &Sandbox, workers: usize, edit: impl FnOnce(&
     Ok(cluster)
 }
 
+/// A sandbox that also gives up on ailing instances within seconds.
+pub fn impatient() -> Options {
+    let mut options = restless();
+    options.manager_args.extend(["--repair-grace-period=6s".into(), "--node-join-timeout=20s".into()]);
+    options
+}
+
+/// Plays a scenario on a Uniform and a Flexible pool side by side, each in a cluster of its own.
+pub async fn in_both_modes(
+    sandbox: &Sandbox,
+    workers: usize,
+    edit: impl Fn(&mut Manifests),
+    scenario: impl AsyncFn(&Cluster) -> Result<()>,
+) -> Result<()> {
+    let play = async |name: &str, flavor: &str| {
+        let cluster = Cluster::new(sandbox, "default", name);
+        let mut manifests = cluster.flavor(flavor, workers).await?;
+        edit(&mut manifests);
+        cluster.apply(&manifests).await?;
+        cluster.settled(workers).await?;
+        anyhow::Context::context(scenario(&cluster).await, format!("in cluster {name}"))
+    };
+    tokio::try_join!(play("uni", ""), play("flex", "flexible")).map(drop)
+}
+
+/// Waits until none of these VMs is left and the pool has settled.
+pub async fn replaced(cluster: &Cluster<'_>, old: &[String], workers: usize) -> Result<()> {
+    cluster
+        .until("the instances are replaced", async || Ok(vm_ids(cluster).iter().all(|id| !old.contains(id))))
+        .await?;
+    cluster.settled(workers).await
+}
+
+/// Since the pool first had `workers` Nodes: the most instances that existed, and the fewest that had joined and
+/// were not being deleted.
+pub fn extremes(cluster: &Cluster, workers: usize) -> (usize, usize) {
+    let kinds = [VmEventKind::Created, VmEventKind::Joined, VmEventKind::DeleteAccepted, VmEventKind::Deleted];
+    let mut events: Vec<_> = kinds.into_iter().flat_map(|kind| cluster.events(kind)).collect();
+    events.sort_by_key(|event| event.time);
+    let (mut existing, mut joined, mut most, mut fewest) = (0, Vec::new(), 0, None::<usize>);
+    for event in events {
+        match event.kind {
+            VmEventKind::Created => existing += 1,
+            VmEventKind::Deleted => existing -= 1,
+            VmEventKind::Joined => joined.push(event.vm_id),
+            _ => joined.retain(|vm_id| *vm_id != event.vm_id),
+        }
+        most = most.max(existing);
+        fewest = fewest.map(|fewest| fewest.min(joined.len())).or((joined.len() == workers).then_some(workers));
+    }
+    (most, fewest.unwrap())
+}
+
+/// Makes the bootstrap provider issue a new join token, by revoking the one that the pool has.
+pub async fn rotate_token(cluster: &Cluster<'_>) -> Result<()> {
+    let join_data = async || cluster.objects.get("Secret", &cluster.pool).await.map(|secret| secret["data"].clone());
+    let (old, config) = (join_data().await?, cluster.objects.get("KubeadmConfig", &cluster.pool).await?);
+    let token = text(&config["spec"]["joinConfiguration"]["discovery"]["bootstrapToken"]["token"]);
+    cluster.workload("kube-system").delete("Secret", &format!("bootstrap-token-{}", &token[..6])).await?;
+    cluster
+        .objects
+        .patch("KubeadmConfig", &cluster.pool, json!({"metadata": {"annotations": {"revoked": &token[..6]}}}))
+        .await?;
+    cluster.until("the join token is rotated", async || Ok(join_data().await? != old)).await
+}
+
+/// Keeps the pool's Pods from being evicted.
+pub async fn block_drains(cluster: &Cluster<'_>) -> Result<()> {
+    cluster.run_pods().await?;
+    let spec = json!({"maxUnavailable": 0, "selector": {"matchLabels": {"pool": cluster.pool}}});
+    let pods = cluster.workload("default");
+    pods.create(&json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": cluster.pool}, "spec": spec})).await?;
+    cluster
+        .until("the Pods run", async || {
+            Ok(pods.list("Pod", "").await?.iter().all(|pod| pod["status"]["phase"] == "Running"))
+        })
+        .await
+}
+
+/// Waits until the pool's Ready condition says this.
+pub async fn says(cluster: &Cluster<'_>, words: &str) -> Result<()> {
+    let has_them = async || Ok(text(&condition(&cluster.azure_pool().await?, "Ready")["message"]).contains(words));
+    cluster.until(&format!("the pool says {words:?}"), has_them).await
+}
+
+pub async fn provider_ids(cluster: &Cluster<'_>) -> Result<Vec<String>> {
+    Ok(items(&cluster.azure_pool().await?["spec"]["providerIDList"]).iter().map(|id| text(id).to_owned()).collect())
+}
+
 /// The folder of third-party data, or `None` after saying that the test is skipped.
 pub fn conformance_data(test: &str) -> Option<PathBuf> {
     let folder = std::env::var_os("CONFORMANCE_DATA").map(PathBuf::from);
@@ -70,7 +159,7 @@ pub async fn reads(cluster: &Cluster<'_>, path_end: &str, count: usize) -> Resul
 }
 
 pub async fn listings(cluster: &Cluster<'_>, count: usize) -> Result<()> {
-    reads(cluster, &format!("{}/virtualMachines", cluster.pool), count).await
+    reads(cluster, &format!("{SET}{}", cluster.set), count).await
 }
 
 pub async fn has_token(cluster: &Cluster<'_>, kind: &str, name: &str) -> Result<()> {

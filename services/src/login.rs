@@ -1,4 +1,4 @@
-//! Azure wants an SSH key for a Linux VM even if nobody is to log in.
+//! Azure wants an SSH key or a password for a VM, even if nobody is to log in.
 
 use aws_lc_rs::rsa::{KeyPair, KeySize};
 use aws_lc_rs::signature::KeyPair as _;
@@ -20,4 +20,12 @@ pub fn generate_public_key() -> Result<String, Error> {
     let key =
         generate().ok_or_else(|| Error::new(Class::Transient, "KeyGenerationFailed", "cannot generate an SSH key"))?;
     Ok(BASE64_STANDARD.encode(key))
+}
+
+/// A random password that is stored nowhere. Its start gives it the kinds of character that Windows demands.
+pub(crate) fn generate_password() -> Result<String, Error> {
+    let mut bytes = [0; 48];
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| Error::new(Class::Transient, "KeyGenerationFailed", "cannot generate a password"))?;
+    Ok(format!("aA1-{}", BASE64_STANDARD.encode(bytes)))
 }

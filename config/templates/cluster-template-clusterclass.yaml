@@ -1,0 +1,41 @@
+# A cluster of the class "vmss", which clusterctl adds if it is not installed.
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+kind: AzureClusterIdentity
+metadata:
+  name: ${CLUSTER_NAME}
+spec:
+  type: WorkloadIdentity
+  tenantID: ${AZURE_TENANT_ID}
+  clientID: ${AZURE_CLIENT_ID_USER_ASSIGNED_IDENTITY}
+  allowedNamespaces:
+    list:
+      - ${NAMESPACE}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: ${CLUSTER_NAME}
+spec:
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${POD_CIDR:=192.168.0.0/16}"]
+  topology:
+    classRef:
+      name: vmss
+    version: ${KUBERNETES_VERSION}
+    controlPlane:
+      replicas: ${CONTROL_PLANE_MACHINE_COUNT:=1}
+    workers:
+      machinePools:
+        - class: linux
+          name: workers
+          replicas: ${WORKER_MACHINE_COUNT:=3}
+    variables:
+      - {name: subscriptionID, value: "${AZURE_SUBSCRIPTION_ID}"}
+      - {name: location, value: "${AZURE_LOCATION}"}
+      - {name: identityName, value: "${CLUSTER_NAME}"}
+      - name: cloudProviderIdentityID
+        value: /subscriptions/${AZURE_SUBSCRIPTION_ID}/resourceGroups/${CI_RG:=capz-ci}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/${USER_IDENTITY:=cloud-provider-user-identity}
+      - {name: controlPlaneSize, value: "${AZURE_CONTROL_PLANE_MACHINE_TYPE:=Standard_D2s_v3}"}
+      - {name: workerSize, value: "${AZURE_NODE_MACHINE_TYPE:=Standard_D2s_v3}"}
+      - {name: sshPublicKey, value: "${AZURE_SSH_PUBLIC_KEY_B64:=}"}

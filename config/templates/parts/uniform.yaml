@@ -1,0 +1,11 @@
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
+kind: AzureMachinePool
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  location: ${AZURE_LOCATION}
+  template:
+    vmSize: ${AZURE_NODE_MACHINE_TYPE:=Standard_D2s_v3}
+    sshPublicKey: "${AZURE_SSH_PUBLIC_KEY_B64:=}"
+    osDisk:
+      diskSizeGB: 64

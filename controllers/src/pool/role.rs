@@ -1,0 +1,90 @@
+//! Grants a pool's system-assigned identity its role, and removes the grant once the identity is gone.
+
+use capvmss_api::record::Ledger;
+use capvmss_api::{AzureMachinePool, VmIdentityKind, keys};
+use capvmss_services::arm::Error;
+use capvmss_services::reconciler::{BUSY_INTERVAL, Progress, Service};
+use capvmss_services::resources::role_assignment::RoleAssignment;
+use capvmss_services::resources::scale_set::Observed;
+
+use super::PoolPass;
+use super::desired::Desired;
+use super::retry::Retry;
+use crate::recent::Recent;
+use crate::runtime::{Stop, Subject};
+
+#[derive(Default)]
+pub struct Role {
+    wanted: Option<RoleAssignment>,
+    is_granted: Recent<(), bool>,
+    retry: Retry,
+}
+
+impl Role {
+    pub async fn tend(
+        &mut self,
+        this: &PoolPass<'_>,
+        subject: &mut Subject<'_, AzureMachinePool>,
+        desired: &mut Desired,
+        set: Option<&Observed>,
+    ) -> Result<(), Stop> {
+        let identity = &this.pool.spec.identity;
+        let wanted = match set.and_then(Observed::principal) {
+            _ if desired.model.is_err() && !this.is_deleting() => return Ok(()),
+            None => None,
+            Some(principal) if identity.identity == VmIdentityKind::SystemAssigned && !this.is_deleting() => {
+                Some(RoleAssignment::new(identity, this.set.home.group.subscription(), principal)?)
+            }
+            // Nodes keep their rights for as long as they have the identity.
+            Some(_) => return Ok(()),
+        };
+        if self.wanted != wanted {
+            *self = Self { wanted, ..Self::default() };
+        }
+        let mut ledger = Ledger::default();
+        let entries: Vec<String> = self.wanted.iter().map(RoleAssignment::to_record).collect();
+        let dropped = ledger.track(&mut desired.record, "roleAssignments", &entries);
+        let dropped: Vec<RoleAssignment> =
+            dropped.iter().filter_map(|entry| RoleAssignment::from_record(entry)).collect();
+        let is_granted = self.is_granted.for_inputs((), this.pass.context.options.sync_period);
+        if dropped.is_empty() && (*is_granted || self.wanted.is_none()) {
+            return Ok(());
+        }
+        if let Some(stop) = self.retry.stop() {
+            return Err(stop);
+        }
+        subject.claim(keys::POOL_FINALIZER, &desired.record).await?;
+        match apply(this, &dropped, self.wanted.as_ref()).await {
+            Ok(true) => *is_granted = true,
+            Ok(false) => {
+                let (reason, message) = (
+                    capvmss_api::conditions::reason::PROVISIONING.to_owned(),
+                    "Azure is working on the role assignment".to_owned(),
+                );
+                return Err(Stop::Waiting { reason, message, retry_after: Some(BUSY_INTERVAL) });
+            }
+            Err(error) => return Err(self.retry.failed(error)),
+        }
+        self.retry.reset();
+        ledger.settle(&mut desired.record);
+        subject.claim(keys::POOL_FINALIZER, &desired.record).await
+    }
+}
+
+/// Returns whether all is done. The old go first, since the new one may have the same name.
+async fn apply(
+    this: &PoolPass<'_>,
+    dropped: &[RoleAssignment],
+    wanted: Option<&RoleAssignment>,
+) -> Result<bool, Error> {
+    for assignment in dropped {
+        if assignment.delete(&this.reconciler).await? != Progress::Done(()) {
+            return Ok(false);
+        }
+    }
+    let Some(wanted) = wanted else { return Ok(true) };
+    match wanted.reconcile(&this.reconciler).await {
+        Err(error) if RoleAssignment::is_granted_already(&error) => Ok(true),
+        outcome => Ok(matches!(outcome?, Progress::Done(_))),
+    }
+}

@@ -1,0 +1,154 @@
+//! What the planner answers.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::{Ailment, Repairs, Stamp};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// In order, with at most one that writes to Azure. After a failure the rest must be dropped.
+    pub actions: Vec<Action>,
+    /// The most telling first.
+    pub waits: Vec<Wait>,
+    pub counts: Counts,
+    /// For the next observation.
+    pub repairs: Repairs,
+    /// When a grace period or a back-off ends.
+    pub replan_at: Option<Timestamp>,
+}
+
+impl Plan {
+    pub fn is_settled(&self) -> bool {
+        self.actions.is_empty() && self.waits.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    /// Instances of the wanted revision that are not on their way out.
+    pub up_to_date: u32,
+    /// Instances with a ready Node.
+    pub ready: u32,
+    /// Those of them that are not on their way out.
+    pub available: u32,
+}
+
+/// Instances, their pool machines and their Machines are all named by instance ID.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    CreateSet {
+        capacity: u32,
+    },
+    /// Write the wanted model, and leave the capacity alone.
+    UpdateModel,
+    /// Change what [`super::ScaleSet::needs_update_in_place`] stands for, or adopt the set.
+    UpdateInPlace,
+    /// Raise the capacity, with the newest join data, and store [`super::ScaleSet::replacing`] in the same write.
+    Grow {
+        capacity: u32,
+        replacing: BTreeSet<String>,
+    },
+    /// Store another [`super::ScaleSet::replacing`] of the same size.
+    Retarget {
+        replacing: BTreeSet<String>,
+    },
+    PushJoinData,
+    /// Bring these instances to the latest model, which frees older ones.
+    ApplyLatestModel {
+        ids: Vec<String>,
+    },
+    DeleteInstances {
+        ids: Vec<String>,
+    },
+    DeleteSet,
+    /// Create the pool machine, or stamp the one that exists.
+    Track {
+        id: String,
+        stamp: Stamp,
+    },
+    /// Cluster API then drains the Node and deletes the pool machine.
+    DeleteMachine {
+        id: String,
+    },
+    /// Delete the pool machine if need be, and remove its finalizer.
+    Release {
+        id: String,
+    },
+    /// Write the outside scaler's choice to the MachinePool.
+    SetReplicas {
+        replicas: u32,
+    },
+}
+
+impl Action {
+    pub fn writes_to_azure(&self) -> bool {
+        !matches!(
+            self,
+            Self::Track { .. } | Self::DeleteMachine { .. } | Self::Release { .. } | Self::SetReplicas { .. }
+        )
+    }
+
+    /// Whether it may be done only on a read of Azure that was taken just now.
+    pub fn needs_fresh_azure(&self) -> bool {
+        !matches!(self, Self::Track { .. } | Self::Release { .. })
+    }
+
+    /// Whether it may be done only on reads of Kubernetes that bypass any cache.
+    pub fn needs_fresh_kubernetes(&self) -> bool {
+        !matches!(self, Self::Track { .. })
+    }
+}
+
+/// A reason why the pool is not settled, the most telling first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wait {
+    /// A rollout cannot go on, since these new instances do not become ready.
+    Stalled {
+        ids: Vec<String>,
+    },
+    /// A set that is scaled outside replaces an instance only by first adding one.
+    NeedsSurge,
+    Outdated {
+        count: u32,
+    },
+    /// The set's capacity and its listing disagree, so a write could make Azure remove instances of its choice.
+    CapacityUnclear {
+        capacity: u32,
+        listed: u32,
+    },
+    /// The pool lacks this many sound instances of its revision.
+    Missing {
+        count: u32,
+    },
+    InstancesDeleting {
+        ids: Vec<String>,
+    },
+    Draining {
+        ids: Vec<String>,
+    },
+    /// These will be replaced at this time, or are being replaced if there is none.
+    Repair {
+        ailment: Ailment,
+        ids: Vec<String>,
+        at: Option<Timestamp>,
+    },
+    /// Removing these would leave fewer than `floor` Nodes known to be available.
+    Availability {
+        ids: Vec<String>,
+        floor: u32,
+    },
+    /// Cluster API has not made these Machines yet.
+    Machines {
+        ids: Vec<String>,
+    },
+    /// These instances do not run, or their Nodes are not known to be ready.
+    Nodes {
+        ids: Vec<String>,
+    },
+    /// Azure is working on the set.
+    SetBusy,
+    /// A write has failed, and the controller is backing off before it repeats it.
+    Retry,
+}

@@ -1,0 +1,120 @@
+//! Decides when an ailing instance is given up.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::member::Member;
+use super::model::{InstanceState, NodeHealth, Spec};
+
+const MAX_BACKOFF: SignedDuration = SignedDuration::from_hours(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ailment {
+    Failed,
+    Stopped,
+    FailedHealthCheck,
+    NotJoined,
+}
+
+/// The clocks of repair. Losing them in a restart only makes a repair come later.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Repairs {
+    /// By VM ID.
+    cases: BTreeMap<String, Case>,
+    /// How often instances were given up since a replacement last became ready.
+    rounds: u32,
+    next_round: Option<Timestamp>,
+    /// The VMs that existed at the last round. Any other is a replacement.
+    veterans: BTreeSet<String>,
+    revision: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Case {
+    pub ailment: Ailment,
+    /// The end of its grace period.
+    due: Timestamp,
+    pub given_up: bool,
+}
+
+impl Repairs {
+    /// `revision` is the model's. `members` are all listed instances.
+    pub(super) fn review(&self, spec: &Spec, revision: Option<&str>, members: &[Member], now: Timestamp) -> Self {
+        let staying = || members.iter().filter(|member| member.is_staying());
+        let replacement_works = staying()
+            .any(|member| member.health() == NodeHealth::Ready && !self.veterans.contains(&member.instance.vm_id));
+        let mut next =
+            if replacement_works || self.revision.as_deref() != revision { Self::default() } else { self.clone() };
+        next.revision = revision.map(str::to_owned);
+        // A clock starts again whenever its evidence was missing in between.
+        let case = |member: &Member| {
+            let ailment = ailment(member)?;
+            let grace = match ailment {
+                Ailment::Failed | Ailment::Stopped => spec.repair_grace,
+                Ailment::NotJoined => spec.join_timeout,
+                // The check has had its own timeout.
+                Ailment::FailedHealthCheck => SignedDuration::ZERO,
+            };
+            let new = Case { ailment, due: later(now, grace), given_up: false };
+            Some((member.instance.vm_id.clone(), self.case(member).filter(|old| old.ailment == ailment).unwrap_or(new)))
+        };
+        next.cases = staying().filter_map(case).collect();
+        if next.next_round.is_none_or(|round| round <= now) && next.give_up_due(spec, members, now) {
+            let factor = 1 << next.rounds.min(16);
+            next.next_round =
+                Some(later(now, spec.repair_grace.saturating_mul(factor).saturating_mul(2).min(MAX_BACKOFF)));
+            next.rounds = next.rounds.saturating_add(1);
+            next.veterans = members.iter().map(|member| member.instance.vm_id.clone()).collect();
+        }
+        next
+    }
+
+    /// A health check can mark every Machine at once for a fault that is not theirs, so those go a few at a time.
+    fn give_up_due(&mut self, spec: &Spec, members: &[Member], now: Timestamp) -> bool {
+        let leaving = members.iter().filter(|member| !member.is_staying()).count();
+        let under_way =
+            self.cases.values().filter(|case| case.given_up && case.ailment == Ailment::FailedHealthCheck).count();
+        let mut room = (spec.max_unavailable.max(1) as usize).saturating_sub(leaving + under_way);
+        let mut any = false;
+        for case in self.cases.values_mut().filter(|case| !case.given_up && case.due <= now) {
+            if case.ailment == Ailment::FailedHealthCheck {
+                let Some(left) = room.checked_sub(1) else { continue };
+                room = left;
+            }
+            (case.given_up, any) = (true, true);
+        }
+        any
+    }
+
+    pub(super) fn case(&self, member: &Member) -> Option<Case> {
+        self.cases.get(&member.instance.vm_id).copied()
+    }
+
+    /// When the case can be given up at the earliest, unless it has been.
+    pub(super) fn time_of(&self, case: &Case) -> Option<Timestamp> {
+        (!case.given_up).then(|| self.next_round.map_or(case.due, |round| round.max(case.due)))
+    }
+
+    /// Whether the last replacements have yet to produce a ready Node.
+    pub(super) fn is_backing_off(&self) -> bool {
+        self.rounds > 0
+    }
+}
+
+fn ailment(member: &Member) -> Option<Ailment> {
+    let machine = member.machine()?;
+    match member.instance.state {
+        InstanceState::Stopped => Some(Ailment::Stopped),
+        _ if machine.node == NodeHealth::Unknown => None,
+        // A health check also marks an instance that never joined, and its own timeout may well be shorter.
+        _ if machine.failed_health_check => Some(Ailment::FailedHealthCheck),
+        InstanceState::Failed => Some(Ailment::Failed),
+        _ if machine.node == NodeHealth::NotReady && !machine.has_node => Some(Ailment::NotJoined),
+        _ => None,
+    }
+}
+
+fn later(now: Timestamp, wait: SignedDuration) -> Timestamp {
+    now.checked_add(wait).unwrap_or(Timestamp::MAX)
+}

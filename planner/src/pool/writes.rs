@@ -1,0 +1,100 @@
+//! Chooses the one write to Azure, since each changes what the next must be based on.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Action, Deletes, InstanceState, LAG_DEADLINE, MachinePhase, OPERATION_DEADLINE, Planner, ScaleSet, Wait, count,
+};
+
+impl Planner<'_> {
+    /// `resize` is the write that the pool's size calls for.
+    pub(super) fn write_to_azure(&mut self, set: &ScaleSet, resize: Option<Action>) {
+        let going = self.ids(|member| member.is_deleting_in_azure() || member.phase() == Some(MachinePhase::Drained));
+        if self.set_is_changing(set) && going.is_empty() {
+            self.wait(Wait::SetBusy);
+        }
+        self.wait_for(going, |ids| Wait::InstancesDeleting { ids });
+
+        let drained = self.ids(|member| {
+            member.phase() == Some(MachinePhase::Drained)
+                && member.pool_machine_is_deleting()
+                && !member.is_deleting_in_azure()
+        });
+        let write = if !drained.is_empty() && self.observation.instance_deletes == Deletes::Idle {
+            Some(Action::DeleteInstances { ids: drained })
+        } else {
+            self.set_write(set, resize).map(|write| self.after_freeing_models(set, write))
+        };
+        self.plan.actions.extend(write);
+    }
+
+    fn set_write(&mut self, set: &ScaleSet, resize: Option<Action>) -> Option<Action> {
+        let needs_model = self.spec.revision.is_some() && self.spec.revision != set.revision;
+        // The scaler can add an instance at any moment, so its token waits for nothing but our own write.
+        let needs_token = self.spec.scaled_outside && set.join_data_is_stale && !self.observation.writing;
+        let write = self.quiet_set_write(set, resize, needs_model);
+        let carries_token = matches!(write, Some(Action::Grow { .. } | Action::UpdateModel));
+        if needs_token && !carries_token { Some(Action::PushJoinData) } else { write }
+    }
+
+    /// The writes that need a set at rest.
+    fn quiet_set_write(&mut self, set: &ScaleSet, resize: Option<Action>, needs_model: bool) -> Option<Action> {
+        if self.set_is_changing(set) || self.spec.revision.is_none() {
+            return None;
+        }
+        if set.revision.is_none() {
+            return Some(Action::UpdateInPlace);
+        }
+        // An instance that is first seen after a new model is taken to have its revision.
+        let all_are_stamped = self.members.listed.iter().all(|member| member.stamp().is_some() || !member.is_staying());
+        let (write, needs_whole_listing) = match resize {
+            _ if needs_model => (all_are_stamped.then_some(Action::UpdateModel)?, true),
+            // After growth, so that a tag which a policy keeps changing back cannot hold that up.
+            None if set.needs_update_in_place => (Action::UpdateInPlace, false),
+            Some(Action::Grow { capacity, replacing }) => {
+                (Action::Grow { capacity, replacing }, capacity < set.capacity)
+            }
+            other => (other?, false),
+        };
+        if needs_whole_listing && self.listing_may_lag(set) {
+            self.wait(Wait::CapacityUnclear { capacity: set.capacity, listed: count(self.members.listed.iter()) });
+            return None;
+        }
+        Some(write)
+    }
+
+    /// Azure lets a set's instances use ten models, and each join token makes one.
+    fn after_freeing_models(&self, set: &ScaleSet, write: Action) -> Action {
+        let makes_model = match write {
+            Action::Grow { .. } => set.join_data_is_stale,
+            Action::UpdateModel | Action::PushJoinData => true,
+            _ => false,
+        };
+        let ids = self.ids(|member| {
+            let is_current =
+                member.is_staying() && member.stamp().is_some() && member.revision == set.revision.as_deref();
+            is_current && member.instance.can_take_latest_model && member.instance.state == InstanceState::Running
+        });
+        if makes_model && set.models_are_crowded && !ids.is_empty() { Action::ApplyLatestModel { ids } } else { write }
+    }
+
+    /// Whether the capacity or the listing may be about to change.
+    pub(super) fn set_is_changing(&self, set: &ScaleSet) -> bool {
+        let is_recent = |since| self.within(since, OPERATION_DEADLINE);
+        let is_being_deleted = |state| matches!(state, InstanceState::Deleting { since } if is_recent(since));
+        self.observation.writing
+            || self.observation.instance_deletes == Deletes::Running
+            || set.busy_since.is_some_and(is_recent)
+            || self.members.listed.iter().any(|member| is_being_deleted(member.instance.state))
+    }
+
+    /// Whether the set may have instances that the listing does not show yet.
+    pub(super) fn listing_may_lag(&self, set: &ScaleSet) -> bool {
+        set.capacity > count(self.members.listed.iter())
+            && set.short_since.is_none_or(|since| self.within(since, LAG_DEADLINE))
+    }
+
+    fn within(&self, since: Timestamp, deadline: SignedDuration) -> bool {
+        self.now.duration_since(since) < deadline
+    }
+}

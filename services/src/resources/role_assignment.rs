@@ -1,0 +1,98 @@
+//! The role of a system-assigned identity. It outlives the identity, and takes no tags.
+
+use async_trait::async_trait;
+use capvmss_api::VmIdentity;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::arm::{Arm, Class, Error, Resource, ResourceId};
+use crate::reconciler::{Kind, Service};
+
+const CONTRIBUTOR: &str = "b24988ac-6180-42a0-ab88-20f7382dd24c";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RoleAssignment {
+    id: ResourceId,
+    principal: String,
+    role: ResourceId,
+}
+
+impl RoleAssignment {
+    /// The name defaults to a hash of scope, role and principal, so that a restart cannot make a second assignment.
+    pub fn new(identity: &VmIdentity, subscription: &str, principal: &str) -> Result<Self, Error> {
+        let stated = identity.system_assigned_identity_role.clone().unwrap_or_default();
+        let id_or = |stated: &str, default: String| {
+            let id = if stated.is_empty() { &default } else { stated };
+            ResourceId::parse(id)
+                .ok_or_else(|| Error::invalid(format!("spec.systemAssignedIdentityRole: {id:?} is not a resource ID")))
+        };
+        let scope = id_or(&stated.scope, format!("/subscriptions/{subscription}"))?;
+        let role = id_or(
+            &stated.definition_id,
+            format!("/subscriptions/{subscription}/providers/Microsoft.Authorization/roleDefinitions/{CONTRIBUTOR}"),
+        )?;
+        let derived = || {
+            Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("{scope} {} {principal}", role.name()).to_lowercase().as_bytes())
+                .to_string()
+        };
+        let name = [&stated.name, &identity.role_assignment_name]
+            .into_iter()
+            .find(|name| !name.is_empty())
+            .map_or_else(derived, String::clone);
+        let id = scope.child("providers", "Microsoft.Authorization").child("roleAssignments", &name);
+        Ok(Self { id, principal: principal.to_owned(), role })
+    }
+
+    /// All that is needed to find it and to prove it ours, once the identity is gone.
+    pub fn to_record(&self) -> String {
+        format!("{} {} {}", self.principal, self.role, self.id)
+    }
+
+    pub fn from_record(text: &str) -> Option<Self> {
+        let (principal, rest) = text.split_once(' ')?;
+        let (role, id) = rest.split_once(' ')?;
+        let id = ResourceId::parse(id).filter(|id| id.type_() == "roleAssignments")?;
+        Some(Self { id, principal: principal.to_owned(), role: ResourceId::parse(role)? })
+    }
+
+    /// Whether an error says that the principal has this role here already, under another name.
+    pub fn is_granted_already(error: &Error) -> bool {
+        error.code == "RoleAssignmentExists"
+    }
+
+    fn describes(&self, existing: &Resource) -> bool {
+        // Azure returns a role's ID under the scope's subscription, however it was given.
+        let role = existing.text("/properties/roleDefinitionId").rsplit('/').next().unwrap_or_default();
+        existing.text("/properties/principalId").eq_ignore_ascii_case(&self.principal)
+            && role.eq_ignore_ascii_case(self.role.name())
+    }
+}
+
+#[async_trait]
+impl Service for RoleAssignment {
+    fn kind(&self) -> Kind {
+        Kind::new("roleassignments", "2022-04-01")
+    }
+
+    fn id(&self) -> ResourceId {
+        self.id.clone()
+    }
+
+    async fn is_ours(&self, existing: &Resource, _arm: &Arm) -> Result<bool, Error> {
+        Ok(self.describes(existing))
+    }
+
+    async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        match existing {
+            // Stating the type lets Azure accept a principal that has not replicated yet.
+            None => Ok(Some(
+                json!({"properties": {"principalId": self.principal, "principalType": "ServicePrincipal", "roleDefinitionId": self.role.to_string()}}),
+            )),
+            Some(existing) if self.describes(existing) => Ok(None),
+            Some(_) => {
+                let message = "exists already for another principal or role; change or remove spec.systemAssignedIdentityRole.name";
+                Err(Error::new(Class::Invalid, capvmss_api::conditions::reason::NOT_OWNED, message))
+            }
+        }
+    }
+}
