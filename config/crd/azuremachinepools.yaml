@@ -815,12 +815,16 @@ spec:
                 has(self.template.osDisk.diffDiskSettings) ==
                 has(oldSelf.template.osDisk.diffDiskSettings)
             - message: >-
-                template.image cannot change between the Marketplace and a gallery; Azure fixes
-                it for a scale set, so add a new pool and delete this one
+                template.image cannot change between the Marketplace, a community gallery and
+                your own images; Azure fixes it for a scale set, so add a new pool and delete this
+                one
               rule: >-
                 oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
-                !(has(self.template.image) && has(oldSelf.template.image)) ||
-                has(self.template.image.marketplace) == has(oldSelf.template.image.marketplace)
+                !has(self.template.image) || !has(oldSelf.template.image) ||
+                [has(self.template.image.marketplace), has(self.template.image.computeGallery) &&
+                self.template.image.computeGallery.?subscriptionID.orValue('') == ''] ==
+                [has(oldSelf.template.image.marketplace), has(oldSelf.template.image.computeGallery) &&
+                oldSelf.template.image.computeGallery.?subscriptionID.orValue('') == '']
           status:
             description: What the provider last saw of the scale set.
             properties:

@@ -43,7 +43,6 @@ pub struct Context {
     pub azure: Azure,
     pub options: Options,
     pub subscriptions: Subscriptions,
-    recorder: Recorder,
     pub clusters: Cache<Cluster>,
     pub machines: Cache<Machine>,
     pub machine_pools: Cache<MachinePool>,
@@ -59,7 +58,6 @@ pub struct Context {
 impl Context {
     pub fn new(client: Client, azure: Azure, options: Options) -> Self {
         Self {
-            recorder: Recorder::new(client.clone(), "capvmss".into()),
             client,
             azure,
             options,
@@ -133,7 +131,9 @@ impl Context {
     pub async fn event(&self, object: &impl Resource<DynamicType = ()>, type_: EventType, reason: &str, note: &str) {
         let note = Some(note[..note.floor_char_boundary(MAX_EVENT_NOTE_BYTES)].to_owned());
         let event = Event { type_, reason: reason.to_owned(), note, action: "Reconcile".to_owned(), secondary: None };
-        if let Err(error) = self.recorder.publish(&event, &object.object_ref(&())).await {
+        // A shared recorder would fold this into an earlier Event of the same reason, and keep only that one's note.
+        let recorder = Recorder::new(self.client.clone(), "capvmss".into());
+        if let Err(error) = recorder.publish(&event, &object.object_ref(&())).await {
             tracing::warn!(%error, "cannot write an Event");
         }
     }

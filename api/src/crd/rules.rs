@@ -307,7 +307,18 @@ fn existing_pool(spec: &mut Rules) {
         let rule = format!("{exempt} || has(self.{field}) == has(oldSelf.{field})");
         spec.require("", &rule, &format!("{field} cannot be added or removed once it is in use; {WAY_OUT}"));
     }
-    let both_set = "has(self.template.image) && has(oldSelf.template.image)";
-    spec.require("", &format!("{exempt} || !({both_set}) || has(self.template.image.marketplace) == has(oldSelf.template.image.marketplace)"),
-&format!("template.image cannot change between the Marketplace and a gallery; {WAY_OUT}"));
+    // What an absent image stands for is in the record, which only the controller can read.
+    let source = |image: &str| {
+        let is_community =
+            format!("has({image}.computeGallery) && {image}.computeGallery.?subscriptionID.orValue('') == ''");
+        format!("[has({image}.marketplace), {is_community}]")
+    };
+    let (new, old) = ("self.template.image", "oldSelf.template.image");
+    spec.require(
+        "",
+        &format!("{exempt} || !has({new}) || !has({old}) || {} == {}", source(new), source(old)),
+        &format!(
+            "template.image cannot change between the Marketplace, a community gallery and your own images; {WAY_OUT}"
+        ),
+    );
 }

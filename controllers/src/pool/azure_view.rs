@@ -43,7 +43,8 @@ pub struct AzureView {
     gone_ids: BTreeSet<String>,
     gone_vms: HashMap<String, Timestamp>,
     busy_since: Option<Timestamp>,
-    short_since: Option<(u32, Timestamp)>,
+    /// Each write to the set may have added instances, so the clock is for one ETag and capacity.
+    short_since: Option<((String, u32), Timestamp)>,
     deleting_since: HashMap<String, Timestamp>,
     /// The VMs that existed when we last brought instances to the latest model.
     on_one_model: HashSet<String>,
@@ -146,10 +147,12 @@ impl AzureView {
     fn note_durations(&mut self, observed: Option<&Observed>, now: Timestamp) {
         let is_busy = observed.is_some_and(|observed| observed.set.state() == State::Running);
         self.busy_since = is_busy.then(|| self.busy_since.unwrap_or(now));
-        let short = observed
-            .and_then(|observed| observed.capacity().filter(|capacity| *capacity as usize > observed.instances.len()));
+        let short = observed.and_then(|observed| {
+            let capacity = observed.capacity().filter(|capacity| *capacity as usize > observed.instances.len())?;
+            Some((observed.set.etag().unwrap_or_default().to_owned(), capacity))
+        });
         self.short_since =
-            short.map(|capacity| self.short_since.filter(|(was, _)| *was == capacity).unwrap_or((capacity, now)));
+            short.map(|state| self.short_since.take().filter(|(was, _)| *was == state).unwrap_or((state, now)));
         let deleting =
             observed.iter().flat_map(|observed| observed.instances.values()).filter(|instance| instance.is_deleting());
         let since = |instance: &Instance| {
@@ -160,12 +163,8 @@ impl AzureView {
 
     pub fn wrote(&mut self, action: &Action, outcome: Result<Option<Duration>, Error>) {
         self.is_outdated = true;
-        match action {
-            Action::Grow { .. } if outcome.is_ok() => self.short_since = None,
-            Action::ApplyLatestModel { .. } => {
-                self.on_one_model = self.instances().map(|instance| instance.vm_id.clone()).collect()
-            }
-            _ => {}
+        if matches!(action, Action::ApplyLatestModel { .. }) {
+            self.on_one_model = self.instances().map(|instance| instance.vm_id.clone()).collect();
         }
         self.writes.sent(action, outcome);
     }
@@ -196,9 +195,10 @@ impl AzureView {
         let observed = self.observed();
         let set = observed.map(|observed| planner::ScaleSet {
             capacity: observed.capacity().unwrap_or_default(),
+            zones: observed.set.zones(),
             revision: observed.revision(),
             busy_since: self.busy_since,
-            short_since: self.short_since.map(|(_, since)| since),
+            short_since: self.short_since.as_ref().map(|(_, since)| *since),
             needs_update_in_place: model.is_some_and(|model| this.set.needs_update_in_place(model, &observed.set)),
             join_data_is_stale: false,
             models_are_crowded: self.models_are_crowded(),
@@ -227,7 +227,7 @@ impl AzureView {
             writing: this.running_work().contains(&Work::Set)
                 || observed.is_some_and(|observed| observed.set.is_deleting()),
             instance_deletes: self.writes.instance_deletes(this),
-            repairs: planner::Repairs::default(),
+            memory: planner::Memory::default(),
         }
     }
 

@@ -17,7 +17,7 @@ use azure_view::AzureView;
 use capvmss_api::defaults::scale_set_name;
 use capvmss_api::record::Ledger;
 use capvmss_api::{AzureMachinePool, OrchestrationMode, keys};
-use capvmss_planner::pool::{self as planner, Action, Plan, Repairs};
+use capvmss_planner::pool::{self as planner, Action, Memory, Plan};
 use capvmss_services::arm::Class;
 use capvmss_services::reconciler::{Operations, Reconciler};
 use capvmss_services::resources::scale_set::ScaleSet;
@@ -41,7 +41,7 @@ pub struct PoolController {
     /// For the reads of Azure that resolving the spec needs.
     lookups: Retry,
     view: AzureView,
-    repairs: Repairs,
+    memory: Memory,
     role: Role,
 }
 
@@ -206,7 +206,7 @@ impl PoolController {
     async fn plan(&mut self, this: &PoolPass<'_>, desired: &Desired, members: &Members) -> Result<Plan, Stop> {
         let spec = desired.spec(this);
         let mut observation = self.view.observation(this, desired.model.as_ref().ok(), members);
-        observation.repairs = self.repairs.clone();
+        observation.memory = self.memory.clone();
         if let (Some(set), Some(observed), Some(machine_pool)) =
             (&mut observation.set, self.view.observed(), &this.machine_pool)
             && (spec.scaled_outside || set.models_are_crowded)
@@ -220,7 +220,7 @@ impl PoolController {
         let mut plan = planner::plan(&spec, &observation, this.pass.now, seed);
         self.view.writes.hold_back(&spec, &mut plan);
         self.view.require_fresh_for(this, &plan)?;
-        self.repairs = plan.repairs.clone();
+        self.memory = plan.memory.clone();
         Ok(plan)
     }
 }

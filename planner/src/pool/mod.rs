@@ -8,6 +8,7 @@ mod sizing;
 mod tracking;
 mod victims;
 mod writes;
+mod zones;
 
 use std::collections::BTreeMap;
 
@@ -15,12 +16,21 @@ use jiff::{SignedDuration, Timestamp};
 use member::{Member, Members};
 pub use model::*;
 pub use plan::*;
-pub use repair::{Ailment, Repairs};
+pub use repair::Ailment;
+use repair::Repairs;
+use zones::Rebalance;
 
 /// After this long, an operation that Azure still reports no longer holds back other work.
 pub const OPERATION_DEADLINE: SignedDuration = SignedDuration::from_mins(30);
 /// After this long, a capacity above the listing is taken as instances that will not come, and not as a lagging read.
 pub const LAG_DEADLINE: SignedDuration = SignedDuration::from_mins(2);
+
+/// What one plan hands to the next. Losing it in a restart only delays a repair, or leaves zones less even.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Memory {
+    repairs: Repairs,
+    rebalance: Rebalance,
+}
 
 pub fn plan(spec: &Spec, observation: &Observation, now: Timestamp, seed: u64) -> Plan {
     let members = member::join(observation);
@@ -30,7 +40,10 @@ pub fn plan(spec: &Spec, observation: &Observation, now: Timestamp, seed: u64) -
         _ if spec.deleting => planner.delete_set(),
         None => planner.create_set(),
         Some(set) => {
-            planner.plan.repairs = observation.repairs.review(spec, set.revision.as_deref(), &members.listed, now);
+            planner.plan.memory = Memory {
+                repairs: observation.memory.repairs.review(spec, set.revision.as_deref(), &members.listed, now),
+                rebalance: observation.memory.rebalance.review(spec, set, &members.listed),
+            };
             let resize = planner.resize(set);
             planner.write_to_azure(set, resize);
             planner.report_health(set);
@@ -69,7 +82,7 @@ impl Planner<'_> {
     }
 
     fn report_health(&mut self, set: &ScaleSet) {
-        let repairs = &self.plan.repairs;
+        let repairs = &self.plan.memory.repairs;
         let is_current = |member: &Member| member.revision == set.revision.as_deref();
         let outdated = count(self.members.listed.iter().filter(|member| member.is_staying() && !is_current(member)));
         // A new instance gets its time to join, unless its forerunners have failed to.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use capvmss_api::DeletePolicy;
 use jiff::{SignedDuration, Timestamp};
 
-use super::Repairs;
+use super::Memory;
 
 /// What the user wants.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,7 +41,7 @@ pub struct Observation {
     pub writing: bool,
     pub instance_deletes: Deletes,
     /// From the last plan.
-    pub repairs: Repairs,
+    pub memory: Memory,
 }
 
 /// The state of our own instance deletes.
@@ -57,11 +57,12 @@ pub enum Deletes {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ScaleSet {
     pub capacity: u32,
+    pub zones: Vec<String>,
     /// The revision of its model. `None` if the set has not been adopted yet.
     pub revision: Option<String>,
     /// Since when Azure has reported an operation on the set.
     pub busy_since: Option<Timestamp>,
-    /// Since when this capacity has been above the number of instances listed.
+    /// Since when the capacity has been above the number of instances listed, with no write to the set.
     pub short_since: Option<Timestamp>,
     /// The set lacks a wanted tag or zone, or the like, which no instance is replaced for.
     pub needs_update_in_place: bool,

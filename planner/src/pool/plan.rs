@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Ailment, Repairs, Stamp};
+use super::{Ailment, Memory, Stamp};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -14,7 +14,7 @@ pub struct Plan {
     pub waits: Vec<Wait>,
     pub counts: Counts,
     /// For the next observation.
-    pub repairs: Repairs,
+    pub memory: Memory,
     /// When a grace period or a back-off ends.
     pub replan_at: Option<Timestamp>,
 }

@@ -17,9 +17,9 @@ pub enum Ailment {
     NotJoined,
 }
 
-/// The clocks of repair. Losing them in a restart only makes a repair come later.
+/// The clocks of repair.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Repairs {
+pub(super) struct Repairs {
     /// By VM ID.
     cases: BTreeMap<String, Case>,
     /// How often instances were given up since a replacement last became ready.
@@ -40,7 +40,7 @@ pub(super) struct Case {
 
 impl Repairs {
     /// `revision` is the model's. `members` are all listed instances.
-    pub(super) fn review(&self, spec: &Spec, revision: Option<&str>, members: &[Member], now: Timestamp) -> Self {
+    pub fn review(&self, spec: &Spec, revision: Option<&str>, members: &[Member], now: Timestamp) -> Self {
         let staying = || members.iter().filter(|member| member.is_staying());
         let replacement_works = staying()
             .any(|member| member.health() == NodeHealth::Ready && !self.veterans.contains(&member.instance.vm_id));
@@ -87,17 +87,17 @@ impl Repairs {
         any
     }
 
-    pub(super) fn case(&self, member: &Member) -> Option<Case> {
+    pub fn case(&self, member: &Member) -> Option<Case> {
         self.cases.get(&member.instance.vm_id).copied()
     }
 
     /// When the case can be given up at the earliest, unless it has been.
-    pub(super) fn time_of(&self, case: &Case) -> Option<Timestamp> {
+    pub fn time_of(&self, case: &Case) -> Option<Timestamp> {
         (!case.given_up).then(|| self.next_round.map_or(case.due, |round| round.max(case.due)))
     }
 
     /// Whether the last replacements have yet to produce a ready Node.
-    pub(super) fn is_backing_off(&self) -> bool {
+    pub fn is_backing_off(&self) -> bool {
         self.rounds > 0
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use super::member::Member;
 use super::victims::Selection;
-use super::{Action, Planner, ScaleSet, Wait, count};
+use super::{Action, Memory, Planner, ScaleSet, Wait, count};
 
 /// As many as fit into one tag.
 const MAX_REPLACING: u32 = 25;
@@ -43,9 +43,11 @@ impl Planner<'_> {
         }
 
         let staying: Vec<&Member> = self.members.listed.iter().filter(|member| member.is_staying()).collect();
-        let repairs = self.plan.repairs.clone();
+        let Memory { repairs, rebalance } = self.plan.memory.clone();
         let is_condemned = |member: &Member| {
-            member.revision != set.revision.as_deref() || repairs.case(member).is_some_and(|case| case.given_up)
+            member.revision != set.revision.as_deref()
+                || repairs.case(member).is_some_and(|case| case.given_up)
+                || rebalance.is_moving(member)
         };
         let can_replace = self.spec.revision == set.revision;
         let choice = Selection { spec: self.spec, replicas, is_condemned: &is_condemned, can_replace, seed: self.seed }

@@ -43,7 +43,11 @@ impl Selection<'_> {
 
             // An autoscaler has chosen the marked ones, so no other may go in their place.
             let candidates = if left.len() > replicas && left.iter().any(|member| is_marked(member)) {
-                [best(&left, &is_marked), None]
+                // One that is dead and condemned goes anyway, or its replacement could never make room for them.
+                let is_dead = |member: &Member| {
+                    self.can_replace && (self.is_condemned)(member) && member.health() == NodeHealth::NotReady
+                };
+                [best(&left, &is_marked), best(&left, &is_dead)]
             } else {
                 let condemned =
                     best(&left, self.is_condemned).filter(|_| self.can_replace || scaling_in || replicas == 0);

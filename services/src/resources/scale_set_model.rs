@@ -202,7 +202,9 @@ impl Model {
         };
         let removes = |live: &Value, wanted: &Value| !live.is_null() && wanted.is_null();
         let eviction = json!(vm.spot_vm_options.as_ref().and_then(|spot| spot.eviction_policy));
-        let is_marketplace = |reference: &Value| reference["publisher"].is_string();
+        let source = |reference: &Value| {
+            ["publisher", "communityGalleryImageId", "id"].into_iter().find(|member| reference[member].is_string())
+        };
         let wanted_image = vm.image.as_ref().map(image_reference).unwrap_or_default();
         let (security, managed_disk) = (compact(&vm.security_profile), compact(&vm.os_disk.managed_disk));
         let security_type = &profile["securityProfile"]["securityType"];
@@ -226,8 +228,8 @@ impl Model {
                 removes(&disk["managedDisk"]["diskEncryptionSet"], &managed_disk["diskEncryptionSet"]),
             ),
             (
-                "spec.template.image (between the Marketplace and a gallery)",
-                is_marketplace(&wanted_image) != is_marketplace(image),
+                "spec.template.image (between the Marketplace, a community gallery and your own images)",
+                source(&wanted_image) != source(image),
             ),
             (
                 "spec.template.image (to remove its purchase plan)",

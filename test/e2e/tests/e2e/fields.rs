@@ -148,7 +148,7 @@ async fn each_source_of_an_image_and_the_remaining_disk_fields_reach_azure() -> 
         "dataDisks": [{"nameSuffix": "cache", "diskSizeGB": 8, "lun": 5, "cachingType": "ReadOnly", "managedDisk": {"diskEncryptionSet": key}}],
         "securityProfile": {"securityType": "ConfidentialVM", "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}},
         "diagnostics": {"boot": {"storageAccountType": "Disabled"}},
-        "vmSize": "Standard_D4s_v3", "subnetName": "", "acceleratedNetworking": false,
+        "vmSize": "Standard_D4s_v3", "acceleratedNetworking": false, "image": {"id": format!("{compute}/images/first")},
     });
     let edit = |manifests: &mut Manifests| manifests.edit("AzureMachinePool", &json!({"spec": {"template": disks}}));
     in_both_modes(&sandbox, 0, edit, async |cluster| {
@@ -159,15 +159,12 @@ assert_has(&profile(), json!({
     "diagnosticsProfile": {"bootDiagnostics": {"enabled": false}},
     "networkProfile": {"networkInterfaceConfigurations": [{"properties": {"enableAcceleratedNetworking": false}}]},
 }));
-let community = json!({"gallery": "g", "name": "n", "version": "1.0.0"});
-let mut private = community.clone();
-e2e::merge(&mut private, &json!({"subscriptionID": sandbox::SUBSCRIPTION_ID, "resourceGroup": "images"}));
+let private = json!({"subscriptionID": sandbox::SUBSCRIPTION_ID, "resourceGroup": "images", "gallery": "g", "name": "n", "version": "1.0.0"});
 let in_gallery = json!({"id": format!("{compute}/galleries/g/images/n/versions/1.0.0")});
 let (mut planned, mut shared) = (private.clone(), private.clone());
 planned["plan"] = json!({"publisher": "p", "offer": "o", "sku": "first"});
 e2e::merge(&mut shared, &json!({"publisher": "p", "offer": "o", "sku": "second"}));
 let cases = [
-("computeGallery", community, json!({"communityGalleryImageId": "/CommunityGalleries/g/Images/n/Versions/1.0.0"}), None),
 ("id", json!(format!("{compute}/images/own")), json!({"id": format!("{compute}/images/own")}), None),
 ("computeGallery", planned, in_gallery.clone(), Some("first")),
 ("sharedGallery", shared, in_gallery, Some("second")),
@@ -179,6 +176,8 @@ cluster.edit_pool(json!({"template": {"image": sources}})).await?;
 cluster.settled(0).await?;
 assert_eq!((&profile()["storageProfile"]["imageReference"], cluster.scale_set()["plan"]["name"].as_str()), (&reference, plan));
 }
+cluster.edit_pool(json!({"template": {"image": null}})).await?;
+assert_mentions(&cluster.pool_reason("ImmutableField").await?, &["a community gallery and your own images", "add a new pool"]);
 Ok(())
 }).await
 }

@@ -72,7 +72,7 @@ async fn any_change_to_what_a_node_is_made_of_rolls_the_pool_and_nothing_else_do
         assert!(address["loadBalancerBackendAddressPools"] == pools && text(&address["subnet"]["id"]).ends_with("/second"), "{address}");
 
         let writes = writes_to(&sandbox, &cluster.set).len();
-        cluster.edit_pool(json!({"template": {"image": {"computeGallery": null, "marketplace": null, "id": "/x"}, "vmSize": "Standard_D4"}})).await?;
+        cluster.edit_pool(json!({"template": { "vmSize": "Standard_D4"}})).await?;
         cluster.pool_reason("VMSizeNotFound").await?;
         listings(cluster, 2).await?;
         assert_eq!((writes_to(&sandbox, &cluster.set).len(), cluster.instances().len()), (writes, 1));

@@ -1,0 +1,136 @@
+use capvmss_api::conditions::{self, Condition};
+use capvmss_api::defaults::{VmKind, scale_set_name};
+use capvmss_api::json::compact;
+use capvmss_api::record::{Ledger, Record};
+use capvmss_api::{Quantity, RollingUpdate, keys};
+
+use crate::support::*;
+
+fn node_subnets(names: &[&str]) -> Value {
+    json!({"networkSpec": {"subnets": names.iter().map(|name| json!({"name": name, "role": "node"})).collect::<Value>()}})
+}
+
+fn ranges(spec: Value, record: &mut Record) -> Vec<String> {
+    cluster(spec, record)
+        .spec
+        .network_spec
+        .subnets
+        .iter()
+        .map(|subnet| format!("{} {}", subnet.name, subnet.cidr_blocks[0]))
+        .collect()
+}
+
+/// These name Azure resources. If a snapshot changes, an upgrade of the provider orphans or replaces them.
+#[test]
+fn defaults_and_their_record_are_frozen() {
+    let mut record = Record::default();
+    let bare = cluster(json!({}), &mut record);
+    insta::assert_json_snapshot!(
+        "bare_cluster",
+        json!({"spec": compact(&bare.spec), "record": record.under("").collect::<std::collections::BTreeMap<_, _>>()})
+    );
+    let shared = json!({"azureEnvironment": "AzureChinaCloud", "networkSpec": {"subnets": [{"name": "all", "role": "cluster"}]}});
+    insta::assert_json_snapshot!("one_subnet_in_china", compact(&cluster(shared, &mut Record::default()).spec));
+
+    let vm = json!({"spotVMOptions": {}, "sshPublicKey": "key", "dataDisks": [{"nameSuffix": "a"}, {"nameSuffix": "b", "lun": 0}]});
+    let resolved = |kind| compact(&vm_in(&bare, vm.clone(), kind, true, &mut Record::default()).unwrap());
+    insta::assert_json_snapshot!(
+        "vms",
+        json!({"controlPlane": resolved(VmKind::ControlPlane), "pool": resolved(VmKind::PoolInstance)})
+    );
+}
+
+#[test]
+fn a_subnet_keeps_its_range_when_the_list_changes() {
+    let mut record = Record::default();
+    ranges(node_subnets(&["a", "b"]), &mut record);
+    assert_eq!(ranges(node_subnets(&["c", "b"]), &mut record)[..2], ["c 10.3.0.0/16", "b 10.2.0.0/16"]);
+
+    let mut record = Record::default();
+    ranges(json!({}), &mut record);
+    assert_eq!(ranges(node_subnets(&["own"]), &mut record)[..2], ["demo-node-subnet 10.1.0.0/16", "own 10.2.0.0/16"]);
+}
+
+#[test]
+fn a_vms_defaults_do_not_move_when_their_context_does() {
+    let mut record = Record::default();
+    let one_subnet = cluster(node_subnets(&["a"]), &mut Record::default());
+    let disks = |names: &[&str]| names.iter().map(|name| json!({"nameSuffix": name})).collect::<Value>();
+    let stated = json!({"sshPublicKey": "key", "osDisk": {"diskSizeGB": 40}, "dataDisks": disks(&["x", "y"])});
+    let mut first = vm_in(&one_subnet, stated, VmKind::PoolInstance, false, &mut record).unwrap();
+
+    let two_subnets = cluster(node_subnets(&["b", "a"]), &mut Record::default());
+    let later =
+        vm_in(&two_subnets, json!({"dataDisks": disks(&["y"])}), VmKind::PoolInstance, true, &mut record).unwrap();
+    first.data_disks.remove(0);
+    assert_eq!(later, first);
+
+    let unrecorded = vm_in(&two_subnets, json!({}), VmKind::PoolInstance, true, &mut Record::default());
+    assert!(
+        unrecorded
+            .unwrap_err()
+            .to_string()
+            .starts_with("spec.template.networkInterfaces[0].subnetName: has no default here; name one of b, a")
+    );
+}
+
+#[test]
+fn a_name_in_use_wins_over_an_edit_and_the_edit_is_refused() {
+    let mut record = Record::default();
+    let with_balancer = |name: &str, host: &str| json!({"controlPlaneEndpoint": {"host": host}, "networkSpec": {"apiServerLB": {"name": name}}});
+    cluster(with_balancer("typo", ""), &mut record);
+    assert!(cluster(with_balancer("api", ""), &mut record).conflicts.is_empty());
+    let edited = cluster(with_balancer("other", "set"), &mut record);
+    assert_eq!(
+        (edited.conflicts.reason(), edited.spec.network_spec.api_server_lb.unwrap().name.as_str()),
+        ("ImmutableField", "api")
+    );
+}
+
+#[test]
+fn a_ledger_forgets_a_name_only_once_it_is_removed() {
+    let (mut record, names) = (Record::default(), ["a".to_owned(), "b".to_owned()]);
+    Ledger::default().track(&mut record, "tags", &names);
+    let mut ledger = Ledger::default();
+    for _crash_and_retry in 0..2 {
+        assert_eq!(ledger.track(&mut record, "tags", &names[..1]), ["b".to_owned()].into());
+    }
+    ledger.settle(&mut record);
+    assert!(Ledger::default().track(&mut record, "tags", &names[..1]).is_empty());
+}
+
+#[test]
+fn surge_rounds_up_unavailability_down_and_never_are_both_zero() {
+    let limits = |surge: Value, unavailable: Value, replicas| {
+        parse::<RollingUpdate>(json!({"maxSurge": surge, "maxUnavailable": unavailable})).limits(replicas)
+    };
+    assert_eq!(limits(json!("25%"), json!("25%"), 3), (1, 0));
+    assert_eq!(limits(json!("25%"), json!("25%"), 10), (3, 2));
+    assert_eq!(limits(json!(0), json!("10%"), 3), (0, 1));
+    assert_eq!(limits(Value::Null, Value::Null, 3), (1, 0));
+}
+
+#[test]
+fn names_and_numbers_follow_the_conventions_of_kubernetes_and_azure() {
+    assert_eq!(["0.05", "50m", "5e-2"].map(|text| parse::<Quantity>(json!(text)).to_f64()), [Some(0.05); 3]);
+    assert_eq!(keys::label_value(&"a".repeat(63)).len(), 63);
+    assert_eq!(keys::label_value(&"a".repeat(64)), "hash_2W8PhQ_z");
+    assert_eq!(
+        keys::identity_finalizer("default", "demo"),
+        "azurecluster.infrastructure.cluster.x-k8s.io/9cf0be9bbacdef68854972af79b09a95feb55499e669587c79e7d4c6"
+    );
+    let windows = parse(json!({"osType": "Windows"}));
+    assert_eq!(["ninechars", "demo-mp-win"].map(|pool| scale_set_name(pool, &windows)), ["ninechars", "win-p-win"]);
+}
+
+#[test]
+fn a_condition_fits_what_cluster_api_mirrors_and_keeps_its_time_while_its_status_holds() {
+    let mut all = Vec::new();
+    let at = |second| jiff::Timestamp::from_second(second).unwrap();
+    conditions::set(&mut all, Condition::new("Ready", false, "400 Bad.Request", &"é".repeat(9000)), Some(1), at(1));
+    assert_eq!((all[0].reason.as_str(), all[0].message.len()), ("BadRequest", 8192));
+    conditions::set(&mut all, Condition::new("Ready", false, "Other", ""), Some(2), at(2));
+    assert_eq!(all[0].last_transition_time, Some(at(1)));
+    conditions::set(&mut all, Condition::new("Ready", true, "Ready", ""), Some(2), at(3));
+    assert_eq!((all.len(), all[0].last_transition_time), (1, Some(at(3))));
+}

@@ -1,0 +1,7 @@
+#![cfg(test)]
+
+mod crds;
+mod defaults;
+mod recorded;
+mod support;
+mod validation;

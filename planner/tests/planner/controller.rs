@@ -1,0 +1,171 @@
+//! Plays the controller's part, and judges each action by the truth of the world.
+
+use capvmss_planner::pool::*;
+use jiff::Timestamp;
+
+use crate::world::{Set, World};
+
+/// All of this is lost in a restart.
+#[derive(Default)]
+pub struct Controller {
+    reading: Option<Observation>,
+    memory: Memory,
+    short_since: Option<((u32, u32), Timestamp)>,
+    pub deletes_fail: bool,
+}
+
+impl Controller {
+    /// One pass. Unless `looks` is set it starts from its last reading of Azure, as after a Kubernetes event.
+    /// It dies after `most_actions`.
+    pub fn pass(&mut self, world: &mut World, looks: bool, most_actions: usize) -> Plan {
+        if looks || self.reading.is_none() {
+            self.read(world);
+        }
+        let mut plan = self.plan(world);
+        if plan.actions.iter().any(Action::needs_fresh_azure) {
+            self.read(world);
+            plan = self.plan(world);
+        }
+        assert!(plan.actions.iter().filter(|action| action.writes_to_azure()).count() <= 1);
+        self.memory = plan.memory.clone();
+        for action in plan.actions.iter().take(most_actions) {
+            execute(world, action);
+            if action.writes_to_azure() {
+                self.reading = None;
+            }
+        }
+        plan
+    }
+
+    fn plan(&self, world: &World) -> Plan {
+        let mut observation = self.reading.clone().unwrap();
+        observation.pool_machines = world.records.values().cloned().collect();
+        observation.memory = self.memory.clone();
+        observation.instance_deletes = if self.deletes_fail { Deletes::BackingOff } else { Deletes::Idle };
+        plan(&world.spec, &observation, world.now, 7)
+    }
+
+    fn read(&mut self, world: &World) {
+        // An instance that has a pool machine is read alone if the listing lacks it.
+        let listed = world.vms.iter().filter(|vm| {
+            vm.listed_from <= world.now || vm.is_deleting() || world.records.contains_key(&vm.instance.id)
+        });
+        let instances: Vec<Instance> = listed.map(|vm| vm.instance.clone()).collect();
+        let set = world.set.as_ref().map(|set| {
+            let stale = set.stale_capacity.filter(|(_, until)| world.now < *until);
+            let capacity = stale.map_or(world.live().count() as u32, |(capacity, _)| capacity);
+            let short = (capacity as usize > instances.len()).then_some(((set.etag, capacity), world.now));
+            self.short_since = short.map(|new| self.short_since.filter(|old| old.0 == new.0).unwrap_or(new));
+            ScaleSet {
+                capacity,
+                zones: world.zones.iter().map(|zone| (*zone).into()).collect(),
+                revision: Some(set.revision.clone()),
+                short_since: self.short_since.map(|(_, since)| since),
+                join_data_is_stale: set.token != world.token,
+                replacing: set.replacing.clone(),
+                ..ScaleSet::default()
+            }
+        });
+        self.reading = Some(Observation { set, instances, ..Observation::default() });
+    }
+}
+
+fn execute(world: &mut World, action: &Action) {
+    let (spec, replicas) = (world.spec.clone(), world.replicas());
+    let position = |world: &World, id: &str| world.vms.iter().position(|vm| vm.instance.id == id);
+    match action.clone() {
+        Action::CreateSet { capacity } => {
+            assert!(world.set.is_none() && capacity == replicas);
+            world.set = Some(Set { revision: spec.revision.unwrap(), token: world.token, ..Set::default() });
+            world.raise_capacity(capacity);
+        }
+        Action::Grow { capacity, replacing } => {
+            assert!(capacity >= world.live().count() as u32, "a capacity below the live count");
+            assert!(capacity <= replicas + spec.max_surge, "more instances than the surge allows");
+            let set = world.set.as_mut().unwrap();
+            assert_eq!(Some(&set.revision), spec.revision.as_ref(), "growth from an old model");
+            (set.token, set.replacing) = (world.token, replacing);
+            world.raise_capacity(capacity);
+            assert_eq!(world.replicas(), replicas, "the surge has fed back into the size");
+        }
+        Action::Retarget { replacing } => {
+            world.set.as_mut().unwrap().replacing = replacing;
+            assert_eq!(world.replicas(), replicas, "the surge has fed back into the size");
+        }
+        Action::UpdateModel => {
+            let set = world.set.as_mut().unwrap();
+            (set.revision, set.token) = (spec.revision.unwrap(), world.token);
+        }
+        Action::PushJoinData => world.set.as_mut().unwrap().token = world.token,
+        Action::SetReplicas { replicas: written } => {
+            assert_eq!(written, replicas, "not the scaler's size");
+            world.spec.replicas = Some(written);
+        }
+        Action::DeleteInstances { ids } => {
+            for index in ids.iter().map(|id| position(world, id).unwrap()).collect::<Vec<_>>() {
+                assert_eq!(
+                    world.machine(&world.vms[index]).map(|machine| machine.phase),
+                    Some(MachinePhase::Drained),
+                    "an undrained delete"
+                );
+                world.start_deleting(index);
+            }
+        }
+        Action::DeleteSet => {
+            assert!(
+                spec.deleting
+                    && world
+                        .live()
+                        .all(|vm| world.machine(vm).is_none_or(|machine| machine.phase == MachinePhase::Drained))
+            );
+            (world.set, world.vms) = (None, Vec::new());
+        }
+        Action::Track { id, stamp } => {
+            let vm = world.vms.iter().find(|vm| vm.instance.vm_id == stamp.vm_id);
+            assert!(vm.is_none_or(|vm| vm.revision == stamp.revision), "a wrong revision is recorded");
+            world
+                .records
+                .entry(id.clone())
+                .or_insert(PoolMachine { instance_id: id, ..PoolMachine::default() })
+                .stamp = Some(stamp);
+        }
+        Action::Release { id } => {
+            let record = world.records.remove(&id).unwrap();
+            let has_vm =
+                world.vms.iter().any(|vm| record.stamp.as_ref().is_some_and(|stamp| stamp.vm_id == vm.instance.vm_id));
+            assert!(!has_vm || record.machine.is_none(), "a pool machine goes before its VM");
+        }
+        Action::DeleteMachine { id } => {
+            if let Some(index) = position(world, &id).filter(|index| !spec.deleting && !world.vms[*index].is_deleting())
+            {
+                judge_removal(world, index);
+            }
+            world.records.get_mut(&id).unwrap().machine.as_mut().unwrap().phase = MachinePhase::Draining;
+        }
+        Action::UpdateInPlace | Action::ApplyLatestModel { .. } => panic!("nothing calls for {action:?}"),
+    }
+}
+
+fn judge_removal(world: &World, index: usize) {
+    let (vm, replicas, set) = (&world.vms[index], world.replicas(), world.set.as_ref().unwrap());
+    let machine = world.machine(vm).unwrap();
+    assert!(
+        !world.spec.scaled_outside || set.replacing.contains(&vm.instance.short_id()),
+        "removed without a replacement"
+    );
+    if vm.node != Some(true) {
+        return;
+    }
+    let is_surplus = world.staying().count() as u32 > replicas;
+    if world.workload_down {
+        assert!(is_surplus && machine.has_node, "a Node is removed without evidence");
+    } else {
+        assert!(world.available() > replicas.saturating_sub(world.spec.max_unavailable), "too few Nodes are left");
+    }
+    let is_sound =
+        vm.revision == set.revision && vm.instance.state == InstanceState::Running && !machine.failed_health_check;
+    let size = |zone: &str| world.staying().filter(|other| other.instance.zone.as_deref() == Some(zone)).count();
+    let crowds_its_zone =
+        vm.instance.zone.as_deref().is_some_and(|own| world.zones.iter().any(|zone| size(own) > size(zone) + 1));
+    assert!(!is_sound || is_surplus || crowds_its_zone, "a sound instance is removed needlessly");
+}

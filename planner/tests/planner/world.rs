@@ -1,0 +1,181 @@
+//! A small Azure and Cluster API that know the truth about one pool.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capvmss_planner::pool::*;
+use jiff::{SignedDuration, Timestamp};
+
+pub const BROKEN: &str = "broken";
+
+#[derive(Clone, Debug)]
+pub struct Vm {
+    pub instance: Instance,
+    pub revision: String,
+    /// `None` until it has joined, and then whether its Node is ready.
+    pub node: Option<bool>,
+    /// Listings omit it until then.
+    pub listed_from: Timestamp,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Set {
+    pub revision: String,
+    pub token: u32,
+    pub etag: u32,
+    pub replacing: BTreeSet<String>,
+    /// A capacity that reads still show, and until when.
+    pub stale_capacity: Option<(u32, Timestamp)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    pub now: Timestamp,
+    pub spec: Spec,
+    pub token: u32,
+    pub zones: Vec<&'static str>,
+    pub set: Option<Set>,
+    pub vms: Vec<Vm>,
+    pub records: BTreeMap<String, PoolMachine>,
+    pub workload_down: bool,
+    pub reuses_ids: bool,
+    pub reads_lag: bool,
+    pub made: u32,
+    pub removed: u32,
+}
+
+impl Vm {
+    pub fn is_deleting(&self) -> bool {
+        matches!(self.instance.state, InstanceState::Deleting { .. })
+    }
+}
+
+impl World {
+    pub fn new(replicas: u32, max_surge: u32, max_unavailable: u32) -> Self {
+        let (repair_grace, join_timeout) = (SignedDuration::from_mins(5), SignedDuration::from_mins(20));
+        let revision = Some("first".into());
+        let spec = Spec {
+            replicas: Some(replicas),
+            max_surge,
+            max_unavailable,
+            revision,
+            repair_grace,
+            join_timeout,
+            ..Spec::default()
+        };
+        Self { spec, zones: vec!["1", "2", "3"], ..Self::default() }
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Vm> {
+        self.vms.iter().filter(|vm| !vm.is_deleting())
+    }
+
+    pub fn machine(&self, vm: &Vm) -> Option<&Machine> {
+        let record = self.records.get(&vm.instance.id)?;
+        record.machine.as_ref().filter(|machine| {
+            machine.phase == MachinePhase::Live
+                || record.stamp.as_ref().is_some_and(|stamp| stamp.vm_id == vm.instance.vm_id)
+        })
+    }
+
+    pub fn staying(&self) -> impl Iterator<Item = &Vm> {
+        self.live().filter(|vm| self.machine(vm).is_none_or(|machine| machine.phase == MachinePhase::Live))
+    }
+
+    pub fn available(&self) -> u32 {
+        self.staying().filter(|vm| vm.node == Some(true)).count() as u32
+    }
+
+    /// The size that the user or the outside scaler has chosen.
+    pub fn replicas(&self) -> u32 {
+        match &self.set {
+            Some(set) if self.spec.scaled_outside => {
+                self.live().filter(|vm| !set.replacing.contains(&vm.instance.short_id())).count() as u32
+            }
+            _ => self.spec.replicas.unwrap(),
+        }
+    }
+
+    pub fn raise_capacity(&mut self, capacity: u32) {
+        let set = self.set.as_mut().unwrap();
+        (set.stale_capacity, set.etag) = (None, set.etag + 1);
+        while (self.live().count() as u32) < capacity {
+            let is_free = |id: &u32| self.vms.iter().all(|vm| vm.instance.id != id.to_string());
+            let id = if self.reuses_ids { (0..).find(is_free).unwrap() } else { self.made };
+            let zone = self
+                .zones
+                .iter()
+                .copied()
+                .min_by_key(|zone| self.live().filter(|vm| vm.instance.zone.as_deref() == Some(zone)).count());
+            let (vm_id, zone, state) = (format!("{:08x}-vm", self.made), zone.map(Into::into), InstanceState::Creating);
+            let instance =
+                Instance { id: id.to_string(), vm_id, zone, created: self.now, state, can_take_latest_model: false };
+            let listed_from = self.now + SignedDuration::from_secs(if self.reads_lag { 45 } else { 0 });
+            self.vms.push(Vm {
+                instance,
+                revision: self.set.as_ref().unwrap().revision.clone(),
+                node: None,
+                listed_from,
+            });
+            self.made += 1;
+        }
+    }
+
+    pub fn start_deleting(&mut self, index: usize) {
+        let (capacity, until) = (self.live().count() as u32, self.now + SignedDuration::from_secs(60));
+        if let Some(set) = self.set.as_mut().filter(|_| self.reads_lag) {
+            set.stale_capacity = Some((capacity.max(set.stale_capacity.map_or(0, |(old, _)| old)), until));
+        }
+        let vm = &mut self.vms[index];
+        (vm.instance.state, vm.node) = (InstanceState::Deleting { since: self.now }, vm.node.map(|_| false));
+    }
+
+    /// Lets time pass. Each piece of work under way gets on if `proceeds` says so.
+    pub fn tick(&mut self, mut proceeds: impl FnMut() -> bool) {
+        self.now += SignedDuration::from_secs(20);
+        let before = self.vms.len();
+        self.vms.retain(|vm| !(vm.is_deleting() && proceeds()));
+        self.removed += (before - self.vms.len()) as u32;
+        for vm in self.vms.iter_mut().filter(|_| proceeds()) {
+            match vm.instance.state {
+                InstanceState::Creating => vm.instance.state = InstanceState::Running,
+                InstanceState::Running if vm.node.is_none() && vm.revision != BROKEN => vm.node = Some(true),
+                _ => {}
+            }
+        }
+        for record in self.records.values_mut().filter(|_| !self.workload_down && proceeds()) {
+            match &mut record.machine {
+                None if !record.deleting && !self.spec.deleting => record.machine = Some(Machine::default()),
+                Some(machine) if machine.phase == MachinePhase::Draining => {
+                    (machine.phase, record.deleting) = (MachinePhase::Drained, true)
+                }
+                _ => {}
+            }
+        }
+        self.report_nodes();
+    }
+
+    /// As Cluster API does, from its watch of the workload cluster.
+    pub fn report_nodes(&mut self) {
+        for (id, machine) in self.records.iter_mut().filter_map(|(id, record)| Some((id, record.machine.as_mut()?))) {
+            let node = self.vms.iter().find(|vm| vm.instance.id == *id).and_then(|vm| vm.node);
+            machine.has_node |= node.is_some() && !self.workload_down;
+            machine.node = match node {
+                _ if self.workload_down => NodeHealth::Unknown,
+                Some(true) => NodeHealth::Ready,
+                _ => NodeHealth::NotReady,
+            };
+        }
+    }
+
+    pub fn is_as_wanted(&self) -> bool {
+        if self.spec.deleting {
+            return self.set.is_none() && self.vms.is_empty() && self.records.is_empty();
+        }
+        let replicas = self.spec.replicas.unwrap();
+        self.set.as_ref().is_some_and(|set| !self.spec.scaled_outside || set.token == self.token)
+            && [self.vms.len() as u32, self.records.len() as u32, self.available(), self.replicas()] == [replicas; 4]
+            && self.vms.iter().all(|vm| {
+                Some(&vm.revision) == self.spec.revision.as_ref() && vm.instance.state == InstanceState::Running
+            })
+    }
+}

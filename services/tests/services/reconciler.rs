@@ -1,0 +1,196 @@
+use capvmss_api::defaults::{self, ClusterContext, VmContext, VmKind};
+use capvmss_api::record::{Ledger, Record};
+use capvmss_api::size::VmSize;
+use capvmss_services::graph::{Finished, Graph};
+use capvmss_services::machine::{ApiServerPool, MachineResources};
+use capvmss_services::network::ClusterNetwork;
+use capvmss_services::reconciler::OperationStore;
+use capvmss_services::resources::extension::Extension;
+use capvmss_services::resources::group::Group;
+use capvmss_services::resources::route_table::RouteTable;
+use capvmss_services::resources::{BootstrapData, NodeProfile};
+
+use crate::support::*;
+
+fn resolve(spec: Value, record: &mut Record) -> defaults::ResolvedCluster {
+    let context = ClusterContext {
+        name: "demo",
+        cluster_name: "demo",
+        api_server_port: None,
+        default_subscription: SUBSCRIPTION,
+    };
+    defaults::cluster(
+        &capvmss_api::AzureClusterSpec { location: "eastus".into(), ..serde_json::from_value(spec).unwrap() },
+        &context,
+        record,
+    )
+}
+
+async fn make_all(rig: &Rig, graph: &Graph<'_>) {
+    let mut finished = Finished::new();
+    until(async || graph.reconcile(&rig.reconciler(), &mut finished).await.unwrap().is_none()).await;
+}
+
+async fn remove_all(rig: &Rig, graph: &Graph<'_>) {
+    let mut finished = Finished::new();
+    until(async || graph.delete(&rig.reconciler(), &mut finished).await.unwrap().is_none()).await;
+}
+
+#[tokio::test]
+async fn every_resource_is_made_once_and_deleted_in_order_and_no_call_is_refused() {
+    let rig = Rig::start().await;
+    let (home, record) = (&rig.home, &mut Record::default());
+    let cluster = resolve(json!({}), record);
+    let network = ClusterNetwork { home, cluster: &cluster, zones: &[] }.graph(record, &mut Ledger::default());
+    let spec = json!({
+        "sshPublicKey": capvmss_services::login::generate_public_key().unwrap(),
+        "dataDisks": [{"nameSuffix": "etcd", "diskSizeGB": 8}],
+        "disableVMBootstrapExtension": false,
+    });
+    let size = VmSize { name: "Standard_D2s_v3".into(), ..VmSize::default() };
+    let context = VmContext {
+        kind: VmKind::ControlPlane,
+        cluster: &cluster,
+        kubernetes_version: "v1.34.3",
+        annotations: &Default::default(),
+        size: &size,
+    };
+    let vm = defaults::vm(&serde_json::from_value(spec).unwrap(), &context, record).unwrap();
+    let machine = |name: &str| MachineResources {
+        home: home.clone(),
+        name: name.into(),
+        profile: NodeProfile {
+            vm: vm.clone(),
+            identity: Default::default(),
+            vnet: home.group.network("virtualNetworks", "demo-vnet"),
+            arm64: false,
+        },
+        zone: None,
+        is_control_plane: true,
+        api_server: Some(ApiServerPool {
+            balancer: home.group.network("loadBalancers", "demo-public-lb"),
+            frontend: "demo-public-lb-frontEnd".into(),
+            backend_pool: "demo-public-lb-backendPool".into(),
+        }),
+        ip_forwarding: false,
+        dns_servers: Vec::new(),
+        allow_extensions: true,
+    };
+    let (machines, bootstrap) = ([machine("a"), machine("b")], BootstrapData::new(b"#cloud-config").unwrap());
+    for _again in 0..2 {
+        make_all(&rig, &network).await;
+        for machine in &machines {
+            make_all(&rig, &machine.graph(Some(&bootstrap))).await;
+        }
+        assert_eq!(rig.sim.writes().len(), 11 + 2 * 4);
+    }
+    let ports: Vec<Value> =
+        rig.sim.writes().iter().filter_map(|write| write.body["properties"].get("frontendPort").cloned()).collect();
+    assert_eq!(ports, [22, 2201]);
+
+    let extension = Extension { home, vm: machines[0].vm(None).id(), spec: machines[0].profile.extensions().remove(0) };
+    rig.remove(&extension).await;
+    assert_eq!(extension.read(&rig.arm).await, Ok(None));
+    for machine in &machines {
+        let disks = machine.vm(None).own_disks(&machine.vm(None).read(&rig.arm).await.unwrap().unwrap());
+        remove_all(&rig, &machine.removal(disks)).await;
+    }
+    remove_all(&rig, &network).await;
+    assert!(rig.sim.resources().is_empty() && rig.operations.to_vec().is_empty());
+    assert!(rig.sim.writes().iter().all(|write| write.status < 300));
+    assert_eq!(rig.sim.writes().iter().filter(|write| write.method == "DELETE").count(), 11 + 2 * 5 + 1);
+}
+
+#[tokio::test]
+async fn resources_that_leave_the_spec_are_deleted() {
+    let rig = Rig::start().await;
+    let record = &mut Record::default();
+    let mut counts = Vec::new();
+    for names in [&["a"][..], &["a", "b"], &["a"]] {
+        let subnets: Value = names.iter().map(|name| json!({"name": name, "role": "node"})).collect();
+        let (cluster, ledger) = (resolve(json!({"networkSpec": {"subnets": subnets}}), record), &mut Ledger::default());
+        let network = ClusterNetwork { home: &rig.home, cluster: &cluster, zones: &[] };
+        let graph = network.graph(record, ledger);
+        remove_all(&rig, &network.leftovers(&graph, record, ledger)).await;
+        make_all(&rig, &graph).await;
+        ledger.settle(record);
+        counts.push(rig.sim.resources().len());
+    }
+    assert_eq!(counts, [11, 14, 11]);
+}
+
+#[tokio::test]
+async fn a_token_is_only_a_cache() {
+    let rig = Rig::start().await;
+    rig.make(&Group(&rig.home)).await;
+    let table = RouteTable { home: &rig.home, name: "routes" };
+    let hold = rig.sim.add_fault(Fault::hold("PUT", "routes"));
+    let is_pending =
+        async |reconciler: Reconciler<'_>| matches!(table.reconcile(&reconciler).await, Ok(Progress::Pending { .. }));
+    assert!(is_pending(rig.reconciler()).await);
+    let stored = rig.operations.to_vec().remove(0);
+    assert_eq!(
+        (stored.service_name.as_str(), stored.type_.as_str(), stored.resource_group.as_str()),
+        ("routetables", "PUT", "demo")
+    );
+
+    let past_deadline = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1);
+    assert!(
+        is_pending(Reconciler { now: past_deadline, ..rig.reconciler() }).await && rig.operations.to_vec().is_empty()
+    );
+    rig.operations.put(capvmss_api::OperationState { data: "garbage".into(), ..stored.clone() });
+    assert!(is_pending(rig.reconciler()).await && rig.operations.to_vec().is_empty());
+    rig.operations.put(stored);
+    rig.sim.forget_operations();
+    assert!(is_pending(rig.reconciler()).await && rig.operations.to_vec().is_empty());
+    rig.sim.clear_fault(hold);
+    rig.make(&table).await;
+    assert_eq!(rig.sim.writes().len(), 2);
+}
+
+#[tokio::test]
+async fn a_late_failure_is_reported_and_then_retried() {
+    let rig = Rig::start().await;
+    rig.make(&Group(&rig.home)).await;
+    let table = RouteTable { home: &rig.home, name: "routes" };
+    rig.sim.add_fault(Fault::late_failure("PUT", "routes", "InternalServerError", "It broke.").times(1));
+    until(async || {
+        table
+            .reconcile(&rig.reconciler())
+            .await
+            .is_err_and(|error| error.to_string() == "InternalServerError: routeTables/routes: It broke.")
+    })
+    .await;
+    rig.make(&table).await;
+    assert_eq!(rig.sim.resource(&table.id().to_string()).unwrap()["properties"]["provisioningState"], "Succeeded");
+}
+
+#[tokio::test]
+async fn only_a_resource_of_the_go_providers_for_this_cluster_is_adopted() {
+    let rig = Rig::start().await;
+    rig.make(&Group(&rig.home)).await;
+    let capz = "sigs.k8s.io_cluster-api-provider-azure_cluster_demo";
+    let cases = [
+        ("untagged", json!({}), false),
+        ("taken", json!({capz: "owned", "capvmss-owner": "other/AzureCluster/demo"}), false),
+        ("capz", json!({capz: "owned"}), true),
+    ];
+    for (name, tags, is_adopted) in cases {
+        let table = RouteTable { home: &rig.home, name };
+        rig.sim
+            .outside(
+                "PUT",
+                &format!("{}?api-version=2024-03-01", table.id()),
+                Some(&json!({"location": "eastus", "tags": tags})),
+            )
+            .unwrap();
+        until(async || rig.sim.operations_in_progress() == 0).await;
+        assert_eq!(table.reconcile(&rig.reconciler()).await.is_ok(), is_adopted, "{name}");
+        assert_eq!(
+            rig.sim.resource(&table.id().to_string()).unwrap()["tags"]["capvmss-owner"] == "default/AzureCluster/demo",
+            is_adopted
+        );
+        rig.remove(&table).await;
+        assert_eq!(rig.sim.resource(&table.id().to_string()).is_none(), is_adopted, "{name}");
+    }
+}
