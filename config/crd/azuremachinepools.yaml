@@ -1053,7 +1053,7 @@ spec:
                   is empty. The Ready condition shows health.
                 type: boolean
               readyReplicas:
-                description: How many of them have a ready Node.
+                description: How many of their Machines are Ready.
                 format: int32
                 type: integer
               replicas:

@@ -159,16 +159,25 @@ const NODE_HEALTHY: &str = "NodeHealthy";
 const DELETING: &str = "Deleting";
 const HEALTH_CHECK: [&str; 2] = ["HealthCheckSucceeded", "OwnerRemediated"];
 
-/// The others mirror our own conditions, and would wake us for what we wrote.
+/// Only statuses and reasons that we act on, so that nothing else wakes a worker.
 fn used_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
     let mut all = Vec::<Condition>::deserialize(deserializer)?;
     all.retain(|condition| {
-        [NODE_READY, NODE_HEALTHY, DELETING].iter().chain(&HEALTH_CHECK).any(|used| condition.type_ == *used)
+        [conditions::READY, NODE_READY, NODE_HEALTHY, DELETING]
+            .iter()
+            .chain(&HEALTH_CHECK)
+            .any(|used| condition.type_ == *used)
     });
+    // Its message quotes our own conditions.
+    all.iter_mut().filter(|condition| condition.type_ == conditions::READY).for_each(|ready| ready.message.clear());
     Ok(all)
 }
 
 impl Machine {
+    pub fn is_ready(&self) -> bool {
+        conditions::find(&self.status.conditions, conditions::READY).is_some_and(Condition::is_true)
+    }
+
     pub fn node_health(&self) -> NodeHealth {
         let judge = |type_: &str| match conditions::find(&self.status.conditions, type_) {
             None => NodeHealth::Unknown,

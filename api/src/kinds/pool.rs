@@ -129,7 +129,7 @@ pub struct AzureMachinePoolStatus {
     pub replicas: Option<i32>,
     /// How many of them are of the current revision, and not being removed.
     pub up_to_date_replicas: Option<i32>,
-    /// How many of them have a ready Node.
+    /// How many of their Machines are Ready.
     pub ready_replicas: Option<i32>,
     /// How many of them have a ready Node, and are not being removed.
     pub available_replicas: Option<i32>,

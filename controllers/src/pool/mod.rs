@@ -186,9 +186,8 @@ impl PoolController {
         members: Members,
     ) -> Result<(Members, Plan), Stop> {
         let plan = self.plan(this, desired, &members).await?;
-        if !plan.actions.iter().any(Action::needs_fresh_kubernetes)
-            && !(subject.is_deleting() && self.view.observed().is_none())
-        {
+        let may_release_pool = subject.is_deleting() && self.view.observed().is_none();
+        if !may_release_pool && !plan.actions.iter().any(Action::needs_fresh_kubernetes) {
             return Ok((members, plan));
         }
         let (pass, context) = (this.pass, this.pass.context);

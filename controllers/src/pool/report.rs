@@ -30,7 +30,9 @@ pub async fn instances(
     let status = &mut subject.status;
     status.replicas = i32::try_from(ids.len()).ok();
     status.up_to_date_replicas = i32::try_from(plan.counts.up_to_date).ok();
-    status.ready_replicas = i32::try_from(plan.counts.ready).ok();
+    // Cluster API does not watch a pool's Machines. Counting as it does wakes it whenever its own count is outdated.
+    let ready = members.iter().filter(|(_, member)| member.machine.as_ref().is_some_and(|machine| machine.is_ready()));
+    status.ready_replicas = i32::try_from(ready.count()).ok();
     status.available_replicas = i32::try_from(plan.counts.available).ok();
     observed.map_or("", |observed| observed.set.provisioning_state()).clone_into(&mut status.provisioning_state);
     if let Some(observed) = observed {

@@ -123,12 +123,10 @@ impl Planner<'_> {
     fn count_instances(&mut self) {
         let wanted =
             self.spec.revision.as_deref().or(self.observation.set.as_ref().and_then(|set| set.revision.as_deref()));
-        let members = self.members.listed.iter();
-        let ready = members.clone().filter(|member| member.health() == NodeHealth::Ready);
+        let staying = self.members.listed.iter().filter(|member| member.is_staying());
         self.plan.counts = Counts {
-            up_to_date: count(members.filter(|member| member.is_staying() && member.revision == wanted)),
-            ready: count(ready.clone()),
-            available: count(ready.filter(|member| member.is_staying())),
+            up_to_date: count(staying.clone().filter(|member| member.revision == wanted)),
+            available: count(staying.filter(|member| member.health() == NodeHealth::Ready)),
         };
     }
 

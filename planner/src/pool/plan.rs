@@ -29,9 +29,7 @@ impl Plan {
 pub struct Counts {
     /// Instances of the wanted revision that are not on their way out.
     pub up_to_date: u32,
-    /// Instances with a ready Node.
-    pub ready: u32,
-    /// Those of them that are not on their way out.
+    /// Instances with a ready Node that are not on their way out.
     pub available: u32,
 }
 

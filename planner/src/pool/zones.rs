@@ -27,7 +27,9 @@ impl Rebalance {
             && members.iter().all(|member| member.is_staying() && member.health() == NodeHealth::Ready);
         let chooses = self.follows_rollout && is_at_rest;
         let mut sizes: BTreeMap<&str, usize> = set.zones.iter().map(|zone| (zone.as_str(), 0)).collect();
-        let in_zones = || staying().filter_map(|member| Some((member, member.instance.zone.as_deref()?)));
+        // A zone counts as filled only once its new Node is ready, or that one would be taken for surplus.
+        let ready = || staying().filter(|member| member.health() == NodeHealth::Ready);
+        let in_zones = || ready().filter_map(|member| Some((member, member.instance.zone.as_deref()?)));
         in_zones().for_each(|(_, zone)| *sizes.entry(zone).or_default() += 1);
 
         let mut candidates: Vec<(&Member, &str)> =

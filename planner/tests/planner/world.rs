@@ -6,6 +6,7 @@ use capvmss_planner::pool::*;
 use jiff::{SignedDuration, Timestamp};
 
 pub const BROKEN: &str = "broken";
+const BOOT_TIME: SignedDuration = SignedDuration::from_secs(80);
 
 #[derive(Clone, Debug)]
 pub struct Vm {
@@ -138,7 +139,11 @@ impl World {
         for vm in self.vms.iter_mut().filter(|_| proceeds()) {
             match vm.instance.state {
                 InstanceState::Creating => vm.instance.state = InstanceState::Running,
-                InstanceState::Running if vm.node.is_none() && vm.revision != BROKEN => vm.node = Some(true),
+                InstanceState::Running
+                    if vm.node.is_none() && vm.revision != BROKEN && self.now >= vm.instance.created + BOOT_TIME =>
+                {
+                    vm.node = Some(true)
+                }
                 _ => {}
             }
         }

@@ -144,7 +144,7 @@ impl<'a> Cluster<'a> {
                 && nodes.iter().all(takes_pods)
                 && ready["status"] == "True"
                 && ready["observedGeneration"] == pool["metadata"]["generation"]
-                && pool["status"]["replicas"] == workers
+                && ["replicas", "readyReplicas"].iter().all(|count| pool["status"][count] == workers)
                 && machine_pool["status"]["readyReplicas"].as_u64().unwrap_or(0) == workers as u64)
         })
         .await
@@ -274,6 +274,9 @@ impl<'a> Cluster<'a> {
             )
         };
         let mut lines: Vec<String> = self.all_objects().await?.iter().map(describe).collect();
+        let nodes = self.nodes().await?;
+        lines.extend(nodes.iter().map(|node| format!("Node {}: {}", node["spec"], condition(node, "Ready")["status"])));
+        lines.push(format!("MachinePool status: {}", self.objects.get("MachinePool", &self.pool).await?["status"]));
         let log = tokio::fs::read_to_string(self.sandbox.manager_log()).await?;
         lines.extend(log.lines().skip(log.lines().count().saturating_sub(25)).map(str::to_owned));
         Ok(lines.join("\n"))
