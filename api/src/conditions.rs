@@ -40,6 +40,7 @@ pub mod reason {
     pub const WAITING_FOR_MACHINES: &str = "WaitingForMachines";
     pub const WAITING_FOR_NODES: &str = "WaitingForNodes";
     pub const PROVISIONING: &str = "Provisioning";
+    pub const RETRYING: &str = "Retrying";
     pub const SCALING_UP: &str = "ScalingUp";
     pub const SCALING_DOWN: &str = "ScalingDown";
     pub const ROLLING_OUT: &str = "RollingOut";

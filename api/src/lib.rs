@@ -10,8 +10,10 @@ pub mod keys;
 mod kinds;
 mod problem;
 pub mod record;
+mod replacing;
 pub mod size;
 pub mod validation;
 
 pub use kinds::*;
 pub use problem::{Problem, Problems};
+pub use replacing::Replacing;

@@ -179,7 +179,16 @@ impl Machine {
     }
 
     pub fn node_health(&self) -> NodeHealth {
-        let judge = |type_: &str| match conditions::find(&self.status.conditions, type_) {
+        self.judge(NODE_READY)
+    }
+
+    /// Cluster API calls a Node unhealthy for any pressure, even while it is ready and carries load.
+    pub fn is_under_pressure(&self) -> bool {
+        self.judge(NODE_HEALTHY) == NodeHealth::NotReady
+    }
+
+    fn judge(&self, type_: &str) -> NodeHealth {
+        match conditions::find(&self.status.conditions, type_) {
             None => NodeHealth::Unknown,
             Some(condition) if condition.is_true() => NodeHealth::Ready,
             Some(condition) => match condition.reason.as_str() {
@@ -188,8 +197,7 @@ impl Machine {
                 "ConnectionDown" | "InspectionFailed" | "InternalError" => NodeHealth::Unknown,
                 _ => NodeHealth::NotReady,
             },
-        };
-        if judge(NODE_HEALTHY) == NodeHealth::NotReady { NodeHealth::NotReady } else { judge(NODE_READY) }
+        }
     }
 
     /// A MachineHealthCheck only marks a pool's Machine, and leaves the rest to us.
@@ -245,6 +253,13 @@ mod tests {
         for reason in ["ConnectionDown", "InspectionFailed", "InternalError"] {
             assert_eq!(health("Unknown", reason, "Last successful probe at noon"), NodeHealth::Unknown);
         }
+    }
+
+    #[test]
+    fn a_ready_node_under_pressure_still_counts_as_available() {
+        let conditions = json!([{"type": "NodeReady", "status": "True"}, {"type": "NodeHealthy", "status": "False", "reason": "NodeNotHealthy"}]);
+        let machine: Machine = serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap();
+        assert_eq!((machine.node_health(), machine.is_under_pressure()), (NodeHealth::Ready, true));
     }
 
     #[test]

@@ -101,6 +101,10 @@ impl ClusterController {
 
         let zones = catalogue.zones();
         let network = ClusterNetwork { home: &home, cluster: &resolved, zones: &zones };
+        // The names are fixed with the finalizer, so until then a wrong one can be corrected.
+        if !subject.has_finalizer(keys::CLUSTER_FINALIZER) {
+            network.check_site(&session.arm).await?;
+        }
         let graph = network.graph(&mut record, &mut ledger);
         let leftovers = network.leftovers(&graph, &mut record, &mut ledger);
         let (name, identity) = (subject.object.name_any(), session.identity_name());

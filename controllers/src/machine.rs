@@ -110,7 +110,7 @@ impl MachineController {
         record: &mut Record,
     ) -> Result<MachineResources, Stop> {
         let spec = &object.spec;
-        let mut problems = unsupported::in_machine(spec);
+        let mut problems = unsupported::in_machine("spec", spec);
         problems.extend(scope.unsupported());
         problems.extend(validation::machine(&object.name_any(), spec, &scope.resolved));
         problems.into_result()?;

@@ -6,8 +6,9 @@ use capvmss_api::defaults::ResolvedCluster;
 use capvmss_api::record::{Ledger, Record};
 use capvmss_api::{SecurityRule, StringMap};
 
-use crate::arm::ResourceId;
+use crate::arm::{Arm, Error, ResourceId};
 use crate::graph::Graph;
+use crate::reconciler::Service;
 use crate::resources::Home;
 use crate::resources::group::Group;
 use crate::resources::leftover::Leftover;
@@ -27,6 +28,13 @@ pub struct ClusterNetwork<'a> {
 }
 
 impl<'a> ClusterNetwork<'a> {
+    /// Checks, without writing, that the group can be read and that the network's name is free or ours.
+    pub async fn check_site(&self, arm: &Arm) -> Result<(), Error> {
+        let vnet = Vnet { home: self.home, spec: &self.cluster.spec.network_spec.vnet, tags: self.home.tags.clone() };
+        let check = async { vnet.read(arm).await?.map_or(Ok(()), |existing| self.home.tags.check_owner(&existing)) };
+        check.await.map_err(|error| error.about(&vnet.id().short()))
+    }
+
     /// The tags and rules that the resources are given are noted in `record`, through `ledger`.
     pub fn graph(&self, record: &mut Record, ledger: &mut Ledger) -> Graph<'a> {
         let (home, network) = (self.home, &self.cluster.spec.network_spec);
@@ -50,8 +58,10 @@ impl<'a> ClusterNetwork<'a> {
             }
             let gateway = &spec.nat_gateway;
             if !gateway.name.is_empty() {
-                let public_ip =
-                    graph.add(PublicIp { home, spec: &gateway.ip, zones: self.zones_or(&gateway.zones) }, &in_group);
+                let public_ip = graph.add(
+                    PublicIp { home, spec: &gateway.ip, stated_zones: &gateway.zones, all_zones: self.zones },
+                    &in_group,
+                );
                 after.push(graph.add(NatGateway { home, spec: gateway, public_ip: public_ip.clone() }, &[public_ip]));
             }
             previous = graph.add(Subnet { home, vnet: vnet.clone(), spec }, &after);
@@ -61,8 +71,10 @@ impl<'a> ClusterNetwork<'a> {
             && let Some(frontend) = spec.frontend_ips.first()
             && let Some(ip) = &frontend.public_ip
         {
-            let public_ip =
-                graph.add(PublicIp { home, spec: ip, zones: self.zones_or(&spec.availability_zones) }, &in_group);
+            let public_ip = graph.add(
+                PublicIp { home, spec: ip, stated_zones: &spec.availability_zones, all_zones: self.zones },
+                &in_group,
+            );
             let port = self.cluster.api_server_port;
             graph.add(
                 ApiServerBalancer { home, spec, frontend: &frontend.name, public_ip: public_ip.clone(), port },
@@ -130,9 +142,5 @@ impl<'a> ClusterNetwork<'a> {
             )
         };
         groups.into_iter().map(add).collect()
-    }
-
-    fn zones_or(&self, stated: &'a [String]) -> &'a [String] {
-        if stated.is_empty() { self.zones } else { stated }
     }
 }

@@ -68,6 +68,11 @@ build_cluster_api() {
   touch "$prefix/.complete"
 }
 
+# Two first runs must not install into the same folder at once.
+mkdir -p "$cache"
+exec 9>"$cache/install.lock"
+flock 9
+
 case ${1:-} in
 sandbox)
   kubernetes=$cache/kubernetes-$KUBERNETES_VERSION-etcd-$ETCD_VERSION-kustomize-$KUSTOMIZE_VERSION

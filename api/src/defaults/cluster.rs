@@ -209,7 +209,8 @@ impl Filler<'_> {
             _ => "cloudapp.azure.com",
         };
         let dns_name = format!("{cluster_name}-{hash:x}.{}.{suffix}", spec.location).to_lowercase();
-        self.name(&format!("{PATH}.frontendIPs[0].publicIP.dnsName"), &mut ip.dns_name, &dns_name);
+        // By the address's name: one that is renamed must not ask for the label that the old one still has.
+        self.name(&format!("{PATH}.frontendIPs[0].publicIP[{}].dnsName", ip.name), &mut ip.dns_name, &dns_name);
         ip.dns_name.clone()
     }
 }

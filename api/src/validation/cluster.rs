@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use ipnet::IpNet;
 
 use super::{azure_name, tags};
@@ -30,7 +28,7 @@ pub fn cluster(cluster: &ResolvedCluster) -> Problems {
     }
     tags("spec.additionalTags", &spec.additional_tags, &mut problems);
 
-    let mut network = Network { spec, problems };
+    let mut network = Network { spec, problems, rules: Vec::new() };
     network.vnet_and_subnets();
     if let Some(balancer) = spec.network_spec.api_server_lb.as_ref().filter(|balancer| balancer.type_ == "Public") {
         network.public_balancer(balancer);
@@ -70,9 +68,11 @@ pub fn cluster_in_location(spec: &AzureClusterSpec, catalogue: &size::Catalogue)
 struct Network<'a> {
     spec: &'a AzureClusterSpec,
     problems: Problems,
+    /// The rules so far, each with the name of its group.
+    rules: Vec<(&'a str, &'a SecurityRule)>,
 }
 
-impl Network<'_> {
+impl<'a> Network<'a> {
     fn vnet_and_subnets(&mut self) {
         let vnet = &self.spec.network_spec.vnet;
         self.resource("spec.networkSpec.vnet", "virtualNetworks", &vnet.name, &vnet.id);
@@ -98,7 +98,7 @@ impl Network<'_> {
         }
     }
 
-    fn attachments(&mut self, path: &str, subnet: &Subnet) {
+    fn attachments(&mut self, path: &str, subnet: &'a Subnet) {
         let (group, table, gateway) = (&subnet.security_group, &subnet.route_table, &subnet.nat_gateway);
         self.resource(&format!("{path}.securityGroup"), "networkSecurityGroups", &group.name, &group.id);
         self.resource(&format!("{path}.routeTable"), "routeTables", &table.name, &table.id);
@@ -109,19 +109,24 @@ impl Network<'_> {
         }
         tags(&format!("{path}.securityGroup.tags"), &group.tags, &mut self.problems);
 
-        let mut priorities = BTreeSet::new();
         for rule in &group.security_rules {
             let field = format!("{path}.securityGroup.securityRules[{}]", rule.name);
             azure_name(format!("{field}.name"), &rule.name, &mut self.problems);
-            let fault = match rule.priority {
-                None => "is missing",
-                Some(priority) if !priorities.insert((priority, rule.direction == RuleDirection::Inbound)) => {
-                    "is taken"
-                }
-                Some(_) => continue,
-            };
-            self.problems
-                .invalid(format!("{field}.priority"), format!("{fault}; give each rule its own, from 100 to 4096"));
+            // Subnets may share a group, and then may each state the same rule.
+            let earlier =
+                self.rules.iter().filter(|(name, other)| *name == group.name && *other != rule).map(|(_, other)| other);
+            if earlier.clone().any(|other| other.name.eq_ignore_ascii_case(&rule.name)) {
+                self.problems
+                    .invalid(format!("{field}.name"), format!("is that of another rule of {}; rename one", group.name));
+            } else if rule.priority.is_none()
+                || earlier.clone().any(|other| (other.priority, other.direction) == (rule.priority, rule.direction))
+            {
+                self.problems.invalid(
+                    format!("{field}.priority"),
+                    format!("is missing or taken; give each rule of {} its own, from 100 to 4096", group.name),
+                );
+            }
+            self.rules.push((&group.name, rule));
         }
     }
 

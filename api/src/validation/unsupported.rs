@@ -91,9 +91,10 @@ pub fn in_identity(spec: &AzureClusterIdentitySpec) -> Problems {
     )
 }
 
-pub fn in_machine(spec: &AzureMachineSpec) -> Problems {
+/// `path` is where the spec sits in its object.
+pub fn in_machine(path: &str, spec: &AzureMachineSpec) -> Problems {
     refuse(
-        "spec",
+        path,
         [
             ("osDisk.osType Windows is", spec.vm.os_disk.is_windows()),
             ("identity SystemAssigned is", spec.identity.identity == VmIdentityKind::SystemAssigned),

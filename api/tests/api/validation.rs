@@ -17,7 +17,12 @@ fn a_bad_cluster_is_refused_by_field() {
         json!({"networkSpec": {"subnets": [subnet]}})
     };
     let rule = |name: &str| json!({"name": name, "priority": 100});
-    assert!(validation::cluster(&cluster(json!({}), &mut Record::default())).is_empty());
+    let sharing = |second: Value| {
+        let subnets = [("a", rule("x")), ("b", second)]
+            .map(|(name, rule)| json!({"name": name, "role": "node", "securityGroup": {"securityRules": [rule]}}));
+        json!({"networkSpec": {"subnets": subnets}})
+    };
+    assert!(validation::cluster(&cluster(sharing(rule("x")), &mut Record::default())).is_empty());
     for (spec, field) in [
         (json!({"azureEnvironment": "AzureGermanCloud"}), "spec.azureEnvironment"),
         (json!({"resourceGroup": "a/../b"}), "spec.resourceGroup"),
@@ -26,6 +31,8 @@ fn a_bad_cluster_is_refused_by_field() {
         (json!({"networkSpec": {"vnet": {"name": "a?b"}}}), "vnet.name"),
         (json!({"networkSpec": {"vnet": {"id": "/elsewhere"}}}), "vnet.id"),
         (json!({"networkSpec": {"apiServerLB": {"frontendIPsCount": 2}}}), "frontendIPsCount"),
+        (sharing(json!({"name": "x", "priority": 200})), "subnets[b].securityGroup.securityRules[x].name"),
+        (sharing(rule("y")), "subnets[b].securityGroup.securityRules[y].priority"),
         (subnet(json!({"cidrBlocks": ["10.1.0.1/16"]})), "subnets[a].cidrBlocks"),
         (subnet(json!({"cidrBlocks": ["192.168.0.0/24"]})), "subnets[a].cidrBlocks"),
         (subnet(json!({"cidrBlocks": ["10.0.1.0/24"]})), "cidrBlocks"),
@@ -99,7 +106,7 @@ fn each_field_that_does_not_work_is_refused_by_name() {
         "osDisk": {"osType": "Windows"}, "identity": "SystemAssigned", "allocatePublicIP": true,
         "capacityReservationGroupID": "a", "virtualMachineScaleSetID": "a",
     });
-    assert_eq!(unsupported::in_machine(&parse(machine)).0.len(), 5);
+    assert_eq!(unsupported::in_machine("spec", &parse(machine)).0.len(), 5);
     assert_refuses(&unsupported::in_identity(&parse(json!({"type": "ServicePrincipalCertificate"}))), "spec.type");
 }
 

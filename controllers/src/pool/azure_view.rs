@@ -199,7 +199,8 @@ impl AzureView {
             revision: observed.revision(),
             busy_since: self.busy_since,
             short_since: self.short_since.as_ref().map(|(_, since)| *since),
-            needs_update_in_place: model.is_some_and(|model| this.set.needs_update_in_place(model, &observed.set)),
+            zones_differ: model.is_some_and(|model| model.zones_differ(&observed.set)),
+            tags_differ: this.set.tags_differ(&observed.set),
             join_data_is_stale: false,
             models_are_crowded: self.models_are_crowded(),
             replacing: observed.replacing(),
@@ -238,7 +239,7 @@ impl AzureView {
         });
         let scale_outs: HashSet<Option<i64>> =
             behind.map(|instance| instance.created.map(|created| created.as_second())).collect();
-        scale_outs.len() >= CROWDED_MODELS || self.writes.error().is_some_and(Error::is_model_limit)
+        scale_outs.len() >= CROWDED_MODELS || self.writes.errors().any(Error::is_model_limit)
     }
 
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {

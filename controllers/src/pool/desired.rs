@@ -102,6 +102,7 @@ impl Desired {
                 "extensions",
                 extensions.iter().map(|extension| &extension.name),
             ),
+            dropped_identities: self.ledger.track(&mut self.record, "identities", &profile.identities()),
             profile,
             zones,
             zone_balance: spec.zone_balance,

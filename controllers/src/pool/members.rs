@@ -84,6 +84,7 @@ impl Member {
         let is_paused = capi::is_paused(self.pool_machine.as_ref());
         let machine = self.machine.as_ref().map(|machine| planner::Machine {
             node: machine.node_health(),
+            under_pressure: machine.is_under_pressure(),
             has_node: machine.status.node_ref.is_some(),
             failed_health_check: machine.failed_health_check(),
             phase: match machine.phase() {

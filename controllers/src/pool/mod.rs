@@ -213,6 +213,9 @@ impl PoolController {
             let secret = this.pass.secret(this.pass.namespace, machine_pool.bootstrap_secret()).await?;
             let join_data = secret.and_then(|secret| scope::bootstrap_data_in(&secret).ok());
             set.join_data_is_stale = join_data.is_some_and(|join_data| !observed.has_join_data(&join_data));
+            if !set.join_data_is_stale {
+                self.view.writes.note_join_data_is_current();
+            }
         }
         let seed =
             this.pool.metadata.creation_timestamp.as_ref().map_or(0, |created| created.0.as_second().cast_unsigned());

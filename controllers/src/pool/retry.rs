@@ -1,11 +1,8 @@
 use std::time::{Duration, Instant};
 
-use capvmss_services::arm::{Class, Error};
+use capvmss_services::arm::Error;
 
-use crate::runtime::{Stop, backoff};
-
-/// Losing a race to another writer is routine, unless it keeps happening.
-const CONFLICTS_BEFORE_REPORT: u32 = 4;
+use crate::runtime::{Stop, backoff, is_routine};
 
 /// Backs off one kind of call, while the pool's other work goes on.
 #[derive(Default)]
@@ -41,7 +38,7 @@ impl Retry {
     }
 
     pub fn error_to_report(&self) -> Option<&Error> {
-        self.error().filter(|error| error.class != Class::Conflict || self.failures >= CONFLICTS_BEFORE_REPORT)
+        self.error().filter(|error| !is_routine(error, self.failures))
     }
 }
 

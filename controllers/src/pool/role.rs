@@ -71,20 +71,30 @@ impl Role {
     }
 }
 
-/// Returns whether all is done. The old go first, since the new one may have the same name.
+/// Returns whether all is done. The old go last where Azure allows it, so that a mistake costs the nodes no rights.
 async fn apply(
     this: &PoolPass<'_>,
     dropped: &[RoleAssignment],
     wanted: Option<&RoleAssignment>,
 ) -> Result<bool, Error> {
-    for assignment in dropped {
-        if assignment.delete(&this.reconciler).await? != Progress::Done(()) {
-            return Ok(false);
-        }
-    }
+    let (in_the_way, others): (Vec<_>, Vec<_>) =
+        dropped.iter().partition(|old| wanted.is_some_and(|new| new.excludes(old)));
+    Ok(revoke(this, &in_the_way).await? && grant(this, wanted).await? && revoke(this, &others).await?)
+}
+
+async fn grant(this: &PoolPass<'_>, wanted: Option<&RoleAssignment>) -> Result<bool, Error> {
     let Some(wanted) = wanted else { return Ok(true) };
     match wanted.reconcile(&this.reconciler).await {
         Err(error) if RoleAssignment::is_granted_already(&error) => Ok(true),
         outcome => Ok(matches!(outcome?, Progress::Done(_))),
     }
+}
+
+async fn revoke(this: &PoolPass<'_>, assignments: &[&RoleAssignment]) -> Result<bool, Error> {
+    for assignment in assignments {
+        if assignment.delete(&this.reconciler).await? != Progress::Done(()) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

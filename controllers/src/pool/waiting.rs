@@ -22,7 +22,7 @@ pub fn outcome(
     plan: &Plan,
     next_look: Duration,
 ) -> Result<(), Stop> {
-    if let Some(error) = view.writes.error() {
+    if let Some(error) = view.writes.errors().next() {
         return Err(Stop::AzureUntil { error: error.clone(), retry_after: next_look });
     }
     let (reason, message) = match &desired.model {
@@ -101,12 +101,13 @@ fn describe_wait(this: &PoolPass<'_>, view: &AzureView, members: &Members, wait:
                 Ailment::Stopped => "stopped",
                 Ailment::FailedHealthCheck => "marked by a MachineHealthCheck",
                 Ailment::NotJoined => "not joined",
+                Ailment::NotReady => "not ready",
             };
             let when = at.map_or("being replaced".to_owned(), |at| format!("to be replaced from {at:.0}"));
             (reason::REPAIRING, format!("{} {ailment}, {when}: {}", ids.len(), list(ids, &trouble)))
         }
         Wait::SetBusy => (reason::PROVISIONING, "Azure is working on the scale set".to_owned()),
-        Wait::Retry => (reason::PROVISIONING, "a write to Azure will be tried again".to_owned()),
+        Wait::Retry => (reason::RETRYING, "a write to Azure will be tried again".to_owned()),
         Wait::Missing { count } => (reason::SCALING_UP, format!("instances still to be made: {count}")),
         Wait::CapacityUnclear { capacity, listed } => (
             reason::SCALING_UP,

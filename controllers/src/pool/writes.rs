@@ -1,6 +1,6 @@
 //! Follows a pool's writes to Azure: when to poll each, and when a failed one may be sent again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use capvmss_planner::pool::{Action, Deletes, Plan, Spec, Wait};
@@ -15,17 +15,30 @@ const ALL_WORK: [Work; 2] = [Work::Set, Work::Instances];
 
 #[derive(Default)]
 pub struct Writes {
-    lanes: HashMap<Work, Lane>,
+    running: HashMap<Work, Running>,
+    lanes: BTreeMap<Purpose, Lane>,
     wish: Option<Spec>,
 }
 
-/// One kind of operation, of which one runs at a time.
+/// Writes back off by purpose, so that a refused model holds up neither join tokens nor deletes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Purpose {
+    Instances,
+    JoinData,
+    Tags,
+    Deletes,
+}
+
+#[derive(Default)]
+struct Running {
+    next_poll: Option<Instant>,
+    /// Unknown for an operation that was resumed after a restart.
+    action: Option<Action>,
+}
+
 #[derive(Default)]
 struct Lane {
-    next_poll: Option<Instant>,
     failures: Retry,
-    /// Unknown for an operation that was resumed after a restart.
-    sent: Option<Action>,
     succeeded: Option<Action>,
     /// A write that succeeds and is then wanted again changes nothing, and must not be sent in a loop.
     repeats: Retry,
@@ -43,60 +56,86 @@ impl Writes {
     pub async fn poll_if_due(&mut self, this: &PoolPass<'_>) -> Polled {
         let mut polled = Polled::default();
         for work in this.running_work() {
-            let lane = self.lanes.entry(work).or_default();
-            if lane.next_poll.is_some_and(|due| Instant::now() < due) {
-                continue;
-            }
-            polled.any = true;
-            match this.set.resume(&this.reconciler, work).await {
-                Ok(Progress::Pending { retry_after }) => lane.next_poll = Some(Instant::now() + retry_after),
-                Ok(Progress::Done(true)) => {
-                    lane.failures.reset();
-                    lane.succeeded = lane.sent.take();
-                    if let Some(Action::DeleteInstances { ids }) = &lane.succeeded {
-                        polled.deleted_instances.clone_from(ids);
+            let mut running = self.running.remove(&work).unwrap_or_default();
+            if running.next_poll.is_none_or(|due| due <= Instant::now()) {
+                polled.any = true;
+                match (this.set.resume(&this.reconciler, work).await, &running.action) {
+                    (Ok(Progress::Pending { retry_after }), _) => {
+                        running.next_poll = Some(Instant::now() + retry_after)
+                    }
+                    (Ok(Progress::Done(true)), Some(action)) => {
+                        self.succeeded(action);
+                        if let Action::DeleteInstances { ids } = action {
+                            polled.deleted_instances.clone_from(ids);
+                        }
+                    }
+                    (Ok(Progress::Done(_)), _) => {}
+                    // Either the operation has failed, or its state could not be read and the token is still there.
+                    (Err(error), action) => {
+                        let unknown = if work == Work::Set { Purpose::Instances } else { Purpose::Deletes };
+                        let failures = &mut self
+                            .lanes
+                            .entry(action.as_ref().and_then(purpose).unwrap_or(unknown))
+                            .or_default()
+                            .failures;
+                        failures.failed(error);
+                        running.next_poll = failures.blocked_until();
                     }
                 }
-                Ok(Progress::Done(false)) => {}
-                // Either the operation has failed, or its state could not be read and the token is still there.
-                Err(error) => lane.failed(error),
             }
-            polled.ended |= !this.running_work().contains(&work);
+            if this.running_work().contains(&work) {
+                self.running.insert(work, running);
+            } else {
+                polled.ended = true;
+            }
         }
         polled
     }
 
     /// Notes the outcome of sending a write. `Ok` says when to poll it, unless it is complete.
     pub fn sent(&mut self, action: &Action, outcome: Result<Option<Duration>, Error>) {
-        let Some(work) = work_of(action) else { return };
-        let lane = self.lanes.entry(work).or_default();
+        let Some(purpose) = purpose(action) else { return };
+        let work = if purpose == Purpose::Deletes { Work::Instances } else { Work::Set };
         match outcome {
             Ok(Some(retry_after)) => {
-                (lane.sent, lane.next_poll) = (Some(action.clone()), Some(Instant::now() + retry_after))
+                _ = self.running.insert(
+                    work,
+                    Running { next_poll: Some(Instant::now() + retry_after), action: Some(action.clone()) },
+                )
             }
-            Ok(None) => {
-                lane.failures.reset();
-                lane.succeeded = Some(action.clone());
-            }
-            Err(error) => lane.failed(error),
+            Ok(None) => self.succeeded(action),
+            Err(error) => _ = self.lanes.entry(purpose).or_default().failures.failed(error),
         }
+    }
+
+    fn succeeded(&mut self, action: &Action) {
+        if matches!(action, Action::ApplyLatestModel { .. }) {
+            // It may have failed for lack of a free model.
+            self.lanes.remove(&Purpose::JoinData);
+        }
+        let Some(purpose) = purpose(action) else { return };
+        let lane = self.lanes.entry(purpose).or_default();
+        lane.failures.reset();
+        lane.succeeded = Some(action.clone());
     }
 
     /// Drops the writes that are backing off.
     pub fn hold_back(&mut self, wish: &Spec, plan: &mut Plan) {
         // An edit may be the fix for a failed write, so it is tried at once, unless Azure asked for a pause.
-        if self.wish.replace(wish.clone()).is_some_and(|old| old != *wish)
-            && let Some(lane) = self.lanes.get_mut(&Work::Set)
-            && lane.failures.error().is_none_or(|error| error.class != Class::Throttled)
-        {
-            *lane = Lane { next_poll: lane.next_poll, ..Lane::default() };
+        if self.wish.replace(wish.clone()).is_some_and(|old| old != *wish) {
+            let is_throttled = |lane: &Lane| lane.failures.error().is_some_and(|error| error.class == Class::Throttled);
+            self.lanes.retain(|purpose, lane| *purpose == Purpose::Deletes || is_throttled(lane));
         }
         let before = plan.actions.len();
         plan.actions.retain(|action| {
-            let Some(lane) = work_of(action).and_then(|work| self.lanes.get_mut(&work)) else { return true };
-            if lane.succeeded.take().as_ref() == Some(action) {
-                let message = "Azure accepted a write that its reads do not show; a policy may be undoing it";
-                lane.repeats.failed(Error::new(Class::Conflict, "ResourceStillDiffers", message));
+            let Some(lane) = purpose(action).and_then(|purpose| self.lanes.get_mut(&purpose)) else { return true };
+            match lane.succeeded.take() {
+                Some(last) if last == *action => {
+                    let message = "Azure accepted a write that its reads do not show; a policy may be undoing it";
+                    lane.repeats.failed(Error::new(Class::Conflict, "ResourceStillDiffers", message));
+                }
+                Some(_) => lane.repeats.reset(),
+                None => {}
             }
             lane.blocked_until().is_none()
         });
@@ -105,7 +144,7 @@ impl Writes {
         }
     }
 
-    /// Forgets the failures of writes that the pool no longer needs.
+    /// Forgets the past of writes that the pool no longer needs.
     pub fn tidy(&mut self, this: &PoolPass<'_>, plan: &Plan) {
         let needs_azure = |wait: &Wait| {
             matches!(wait, Wait::Retry | Wait::InstancesDeleting { .. } | Wait::SetBusy | Wait::CapacityUnclear { .. })
@@ -118,20 +157,22 @@ impl Writes {
         }
     }
 
+    /// A token that has landed makes the next push a new write, and no repeat.
+    pub fn note_join_data_is_current(&mut self) {
+        self.lanes.remove(&Purpose::JoinData);
+    }
+
     pub fn instance_deletes(&self, this: &PoolPass<'_>) -> Deletes {
-        match self.lanes.get(&Work::Instances).and_then(Lane::blocked_until) {
+        match self.lanes.get(&Purpose::Deletes).and_then(Lane::blocked_until) {
             _ if this.running_work().contains(&Work::Instances) => Deletes::Running,
             Some(_) => Deletes::BackingOff,
             None => Deletes::Idle,
         }
     }
 
-    /// The failure of a write that the pool still needs.
-    pub fn error(&self) -> Option<&Error> {
-        ALL_WORK
-            .iter()
-            .filter_map(|work| self.lanes.get(work))
-            .find_map(|lane| lane.failures.error_to_report().or(lane.repeats.error_to_report()))
+    /// The failures of writes that the pool still needs.
+    pub fn errors(&self) -> impl Iterator<Item = &Error> {
+        self.lanes.values().filter_map(|lane| lane.failures.error_to_report().or(lane.repeats.error_to_report()))
     }
 
     /// When a poll or a retry is next due.
@@ -139,17 +180,12 @@ impl Writes {
         let polls = this
             .running_work()
             .into_iter()
-            .map(|work| self.lanes.get(&work).and_then(|lane| lane.next_poll).unwrap_or_else(Instant::now));
+            .map(|work| self.running.get(&work).and_then(|running| running.next_poll).unwrap_or_else(Instant::now));
         polls.chain(self.lanes.values().filter_map(Lane::blocked_until)).min()
     }
 }
 
 impl Lane {
-    fn failed(&mut self, error: Error) {
-        self.failures.failed(error);
-        self.next_poll = self.failures.blocked_until();
-    }
-
     fn blocked_until(&self) -> Option<Instant> {
         self.failures.blocked_until().max(self.repeats.blocked_until())
     }
@@ -162,9 +198,12 @@ impl PoolPass<'_> {
     }
 }
 
-fn work_of(action: &Action) -> Option<Work> {
+/// `None` for an action that does not write to Azure.
+fn purpose(action: &Action) -> Option<Purpose> {
     match action {
-        Action::DeleteInstances { .. } => Some(Work::Instances),
-        action => action.writes_to_azure().then_some(Work::Set),
+        Action::DeleteInstances { .. } => Some(Purpose::Deletes),
+        Action::PushJoinData => Some(Purpose::JoinData),
+        Action::UpdateInPlace | Action::Retarget { .. } => Some(Purpose::Tags),
+        action => action.writes_to_azure().then_some(Purpose::Instances),
     }
 }

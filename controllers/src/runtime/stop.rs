@@ -64,6 +64,11 @@ impl Stop {
     }
 }
 
+/// Losing a race to another writer, or to an edit, is no failure unless it keeps happening.
+pub fn is_routine(error: &Error, failures: u32) -> bool {
+    error.class == Class::Conflict && failures < 4
+}
+
 /// How long to wait after `failures` failures in a row, the last of them `error`.
 pub fn backoff(error: Option<&Error>, failures: u32) -> Duration {
     let first = match error.map(|error| error.class) {

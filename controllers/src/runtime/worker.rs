@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use capvmss_api::conditions::reason;
 use capvmss_api::keys;
 use capvmss_services::arm::Class;
 use jiff::Timestamp;
@@ -16,7 +17,7 @@ use tracing::Instrument;
 use super::cache::Key;
 use super::secrets::ReadSecrets;
 use super::wake::{Inbox, Topic};
-use super::{Pass, Reported, Stop, Subject, backoff};
+use super::{Pass, Reported, Stop, Subject, backoff, is_routine};
 use crate::context::Context;
 
 /// Lets a burst of changes, such as one for each Machine of a pool, end in one pass.
@@ -135,7 +136,13 @@ impl<C: Controller> Worker<C> {
         if subject.released {
             return idle;
         }
-        let reported = subject.report(outcome.as_ref().err()).await;
+        let routine = match &outcome {
+            Err(Stop::Azure(error)) if is_routine(error, self.failures + 1) => {
+                Some(Stop::waiting(reason::RETRYING, error.to_string()))
+            }
+            _ => None,
+        };
+        let reported = subject.report(routine.as_ref().or(outcome.as_ref().err())).await;
         if subject.saw_every_change {
             self.handled_version = subject.object.resource_version();
         }

@@ -87,8 +87,11 @@ impl Planner<'_> {
         let outdated = count(self.members.listed.iter().filter(|member| member.is_staying() && !is_current(member)));
         // A new instance gets its time to join, unless its forerunners have failed to.
         let stalled = self.ids(|member| {
-            let has_failed =
-                |case: repair::Case| case.given_up || case.ailment != Ailment::NotJoined || repairs.is_backing_off();
+            let has_failed = |case: repair::Case| {
+                case.due <= self.now
+                    || ![Ailment::NotJoined, Ailment::NotReady].contains(&case.ailment)
+                    || repairs.is_backing_off()
+            };
             outdated > 0
                 && is_current(member)
                 && member.health() != NodeHealth::Ready
@@ -101,7 +104,12 @@ impl Planner<'_> {
             let case = repairs.case(member);
             let at = case.and_then(|case| repairs.time_of(&case));
             times.extend(at);
-            match case.filter(|case| case.ailment != Ailment::NotJoined || repairs.is_backing_off()) {
+            let awaits_repair = |case: &repair::Case| match case.ailment {
+                Ailment::NotReady => false,
+                Ailment::NotJoined => repairs.is_backing_off(),
+                _ => true,
+            };
+            match case.filter(awaits_repair) {
                 Some(case) => {
                     let (ids, first) = cases.entry((case.ailment, case.given_up)).or_insert((Vec::new(), at));
                     ids.push(member.id());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use capvmss_api::DeletePolicy;
+use capvmss_api::{DeletePolicy, Replacing};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Memory;
@@ -64,14 +64,15 @@ pub struct ScaleSet {
     pub busy_since: Option<Timestamp>,
     /// Since when the capacity has been above the number of instances listed, with no write to the set.
     pub short_since: Option<Timestamp>,
-    /// The set lacks a wanted tag or zone, or the like, which no instance is replaced for.
-    pub needs_update_in_place: bool,
+    /// The set lacks a wanted zone, or balances them differently.
+    pub zones_differ: bool,
+    pub tags_differ: bool,
     /// The bootstrap provider has a newer join token than the model.
     pub join_data_is_stale: bool,
     /// Its instances use so many models that Azure may refuse another.
     pub models_are_crowded: bool,
-    /// For a set that is scaled outside: the instances, by [`Instance::short_id`], for which we have added one each.
-    pub replacing: BTreeSet<String>,
+    /// Used only for a set that is scaled outside.
+    pub replacing: Replacing,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -129,6 +130,8 @@ pub struct Stamp {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Machine {
     pub node: NodeHealth,
+    /// Its Node reports a lack of disk, memory or process IDs. It carries load all the same.
+    pub under_pressure: bool,
     /// Cluster API knows its Node, and so will drain it. A move wipes this until the workload cluster is reached.
     pub has_node: bool,
     pub phase: MachinePhase,

@@ -1,7 +1,6 @@
 //! What the planner answers.
 
-use std::collections::BTreeSet;
-
+use capvmss_api::Replacing;
 use jiff::Timestamp;
 
 use super::{Ailment, Memory, Stamp};
@@ -41,16 +40,16 @@ pub enum Action {
     },
     /// Write the wanted model, and leave the capacity alone.
     UpdateModel,
-    /// Change what [`super::ScaleSet::needs_update_in_place`] stands for, or adopt the set.
+    /// Write the wanted tags and zones, or adopt the set.
     UpdateInPlace,
     /// Raise the capacity, with the newest join data, and store [`super::ScaleSet::replacing`] in the same write.
     Grow {
         capacity: u32,
-        replacing: BTreeSet<String>,
+        replacing: Replacing,
     },
-    /// Store another [`super::ScaleSet::replacing`] of the same size.
+    /// Store another [`super::ScaleSet::replacing`], and leave the capacity alone.
     Retarget {
-        replacing: BTreeSet<String>,
+        replacing: Replacing,
     },
     PushJoinData,
     /// Bring these instances to the latest model, which frees older ones.

@@ -15,6 +15,8 @@ pub enum Ailment {
     Stopped,
     FailedHealthCheck,
     NotJoined,
+    /// Its Node is there and not ready. That is only reported, since the verdict is a MachineHealthCheck's.
+    NotReady,
 }
 
 /// The clocks of repair.
@@ -34,7 +36,7 @@ pub(super) struct Repairs {
 pub(super) struct Case {
     pub ailment: Ailment,
     /// The end of its grace period.
-    due: Timestamp,
+    pub due: Timestamp,
     pub given_up: bool,
 }
 
@@ -42,8 +44,11 @@ impl Repairs {
     /// `revision` is the model's. `members` are all listed instances.
     pub fn review(&self, spec: &Spec, revision: Option<&str>, members: &[Member], now: Timestamp) -> Self {
         let staying = || members.iter().filter(|member| member.is_staying());
-        let replacement_works = staying()
-            .any(|member| member.health() == NodeHealth::Ready && !self.veterans.contains(&member.instance.vm_id));
+        let replacement_works = staying().any(|member| {
+            member.health() == NodeHealth::Ready
+                && member.instance.state == InstanceState::Running
+                && !self.veterans.contains(&member.instance.vm_id)
+        });
         let mut next =
             if replacement_works || self.revision.as_deref() != revision { Self::default() } else { self.clone() };
         next.revision = revision.map(str::to_owned);
@@ -52,7 +57,7 @@ impl Repairs {
             let ailment = ailment(member)?;
             let grace = match ailment {
                 Ailment::Failed | Ailment::Stopped => spec.repair_grace,
-                Ailment::NotJoined => spec.join_timeout,
+                Ailment::NotJoined | Ailment::NotReady => spec.join_timeout,
                 // The check has had its own timeout.
                 Ailment::FailedHealthCheck => SignedDuration::ZERO,
             };
@@ -72,15 +77,23 @@ impl Repairs {
 
     /// A health check can mark every Machine at once for a fault that is not theirs, so those go a few at a time.
     fn give_up_due(&mut self, spec: &Spec, members: &[Member], now: Timestamp) -> bool {
-        let leaving = members.iter().filter(|member| !member.is_staying()).count();
-        let under_way =
-            self.cases.values().filter(|case| case.given_up && case.ailment == Ailment::FailedHealthCheck).count();
-        let mut room = (spec.max_unavailable.max(1) as usize).saturating_sub(leaving + under_way);
+        let limit = (spec.max_unavailable.max(1) as usize)
+            .saturating_sub(members.iter().filter(|member| !member.is_staying()).count());
+        let is_ready = |member: &Member| member.health() == NodeHealth::Ready;
+        let is_under_way = |member: &&Member| {
+            self.case(member).is_some_and(|case| case.given_up && case.ailment == Ailment::FailedHealthCheck)
+        };
+        let mut under_way: Vec<&Member> = members.iter().filter(is_under_way).collect();
         let mut any = false;
-        for case in self.cases.values_mut().filter(|case| !case.given_up && case.due <= now) {
+        for member in members {
+            let is_due = |case: &&mut Case| !case.given_up && case.due <= now && case.ailment != Ailment::NotReady;
+            let Some(case) = self.cases.get_mut(&member.instance.vm_id).filter(is_due) else { continue };
             if case.ailment == Ailment::FailedHealthCheck {
-                let Some(left) = room.checked_sub(1) else { continue };
-                room = left;
+                // A ready one may be waiting for this one's replacement, so it must not keep it out.
+                if under_way.iter().filter(|other| is_ready(member) || !is_ready(other)).count() >= limit {
+                    continue;
+                }
+                under_way.push(member);
             }
             (case.given_up, any) = (true, true);
         }
@@ -110,8 +123,9 @@ fn ailment(member: &Member) -> Option<Ailment> {
         // A health check also marks an instance that never joined, and its own timeout may well be shorter.
         _ if machine.failed_health_check => Some(Ailment::FailedHealthCheck),
         InstanceState::Failed => Some(Ailment::Failed),
-        _ if machine.node == NodeHealth::NotReady && !machine.has_node => Some(Ailment::NotJoined),
-        _ => None,
+        _ if machine.node == NodeHealth::Ready => None,
+        _ if machine.has_node => Some(Ailment::NotReady),
+        _ => Some(Ailment::NotJoined),
     }
 }
 

@@ -6,6 +6,8 @@
 
 use std::collections::BTreeSet;
 
+use capvmss_api::Replacing;
+
 use super::member::Member;
 use super::victims::Selection;
 use super::{Action, Memory, Planner, ScaleSet, Wait, count};
@@ -21,7 +23,7 @@ impl Planner<'_> {
             .members
             .listed
             .iter()
-            .filter(|member| self.spec.scaled_outside && set.replacing.contains(&member.instance.short_id()))
+            .filter(|member| self.spec.scaled_outside && set.replacing.instances.contains(&member.instance.short_id()))
             .collect();
         let mut replicas = self.spec.replicas.filter(|_| set.revision.is_some())?;
         if self.spec.scaled_outside {
@@ -33,6 +35,16 @@ impl Planner<'_> {
                 return None;
             }
             let present = |member: &&Member| !member.is_deleting_in_azure();
+            if let Some(asked) = set.replacing.unconfirmed {
+                // No instance may go for a replacement that did not come.
+                let shortfall = asked.saturating_sub(count(self.members.listed.iter().filter(present)));
+                let mut marked: Vec<&Member> = replacing.into_iter().filter(present).collect();
+                marked.sort_by_key(|member| member.is_staying());
+                marked.truncate(marked.len().saturating_sub(shortfall as usize));
+                return Some(Action::Retarget {
+                    replacing: Replacing { instances: short_ids(&marked), unconfirmed: None },
+                });
+            }
             let wanted =
                 count(self.members.listed.iter().filter(present)) - count(replacing.iter().copied().filter(present));
             if std::mem::replace(&mut replicas, wanted) != wanted {
@@ -72,7 +84,7 @@ impl Planner<'_> {
         }
         self.delete_machines(&choice.victims);
         let capacity = listed.saturating_add(missing).min(replicas.saturating_add(self.spec.max_surge));
-        (capacity > listed).then(|| Action::Grow { capacity, replacing: BTreeSet::new() })
+        (capacity > listed).then(|| Action::Grow { capacity, replacing: Replacing::default() })
     }
 
     fn replace_one_for_one(
@@ -82,8 +94,6 @@ impl Planner<'_> {
         unwanted: Vec<&Member>,
         missing: u32,
     ) -> Option<Action> {
-        let short_ids =
-            |members: &[&Member]| members.iter().map(|member| member.instance.short_id()).collect::<BTreeSet<_>>();
         // Only an instance that has been replaced may go, and the best victims may be others by now.
         let (staying, leaving): (Vec<&Member>, Vec<&Member>) = replacing.iter().partition(|member| member.is_staying());
         let victims = &victims[..victims.len().min(staying.len())];
@@ -93,7 +103,7 @@ impl Planner<'_> {
             let others: Vec<String> =
                 short_ids(&staying).difference(&retargeted).take(staying.len() - victims.len()).cloned().collect();
             retargeted.extend(others);
-            return Some(Action::Retarget { replacing: retargeted });
+            return Some(Action::Retarget { replacing: Replacing { instances: retargeted, unconfirmed: None } });
         }
         self.delete_machines(victims);
 
@@ -106,7 +116,7 @@ impl Planner<'_> {
         let capacity = count(self.members.listed.iter()) + count(added.iter());
         (!added.is_empty()).then(|| {
             marked.extend(added);
-            Action::Grow { capacity, replacing: marked }
+            Action::Grow { capacity, replacing: Replacing { instances: marked, unconfirmed: Some(capacity) } }
         })
     }
 
@@ -116,4 +126,8 @@ impl Planner<'_> {
             self.act(Action::DeleteMachine { id: victim.id() });
         }
     }
+}
+
+fn short_ids(members: &[&Member]) -> BTreeSet<String> {
+    members.iter().map(|member| member.instance.short_id()).collect()
 }

@@ -86,7 +86,8 @@ fn best(left: &[&Member], eligible: &dyn Fn(&Member) -> bool) -> Option<usize> {
             NodeHealth::Unknown => 1,
             NodeHealth::Ready => 2,
         };
-        (health, Reverse(per_zone.get(&member.instance.zone.as_deref()).copied()))
+        let is_at_ease = member.machine().is_none_or(|machine| !machine.under_pressure);
+        (health, is_at_ease, Reverse(per_zone.get(&member.instance.zone.as_deref()).copied()))
     };
     candidates.min_by_key(|(_, member)| rank(member)).map(|(index, _)| index)
 }

@@ -16,9 +16,12 @@ impl Planner<'_> {
         self.wait_for(going, |ids| Wait::InstancesDeleting { ids });
 
         let drained = self.ids(|member| {
-            member.phase() == Some(MachinePhase::Drained)
-                && member.pool_machine_is_deleting()
-                && !member.is_deleting_in_azure()
+            let is_drained = member.phase() == Some(MachinePhase::Drained) && member.pool_machine_is_deleting();
+            // It never became a VM, so it has nothing to drain and can get no Machine.
+            let launch_failed = member.instance.state == InstanceState::Failed
+                && member.instance.vm_id.is_empty()
+                && member.pool_machine.is_none();
+            (is_drained || launch_failed) && !member.is_deleting_in_azure()
         });
         let write = if !drained.is_empty() && self.observation.instance_deletes == Deletes::Idle {
             Some(Action::DeleteInstances { ids: drained })
@@ -29,16 +32,10 @@ impl Planner<'_> {
     }
 
     fn set_write(&mut self, set: &ScaleSet, resize: Option<Action>) -> Option<Action> {
-        let needs_model = self.spec.revision.is_some() && self.spec.revision != set.revision;
-        // The scaler can add an instance at any moment, so its token waits for nothing but our own write.
-        let needs_token = self.spec.scaled_outside && set.join_data_is_stale && !self.observation.writing;
-        let write = self.quiet_set_write(set, resize, needs_model);
-        let carries_token = matches!(write, Some(Action::Grow { .. } | Action::UpdateModel));
-        if needs_token && !carries_token { Some(Action::PushJoinData) } else { write }
-    }
-
-    /// The writes that need a set at rest.
-    fn quiet_set_write(&mut self, set: &ScaleSet, resize: Option<Action>, needs_model: bool) -> Option<Action> {
+        // The scaler can add an instance at any moment, so its token waits for nothing but our own running write.
+        if self.spec.scaled_outside && set.join_data_is_stale && !self.observation.writing {
+            return Some(Action::PushJoinData);
+        }
         if self.set_is_changing(set) || self.spec.revision.is_none() {
             return None;
         }
@@ -48,9 +45,10 @@ impl Planner<'_> {
         // An instance that is first seen after a new model is taken to have its revision.
         let all_are_stamped = self.members.listed.iter().all(|member| member.stamp().is_some() || !member.is_staying());
         let (write, needs_whole_listing) = match resize {
-            _ if needs_model => (all_are_stamped.then_some(Action::UpdateModel)?, true),
-            // After growth, so that a tag which a policy keeps changing back cannot hold that up.
-            None if set.needs_update_in_place => (Action::UpdateInPlace, false),
+            _ if self.spec.revision != set.revision => (all_are_stamped.then_some(Action::UpdateModel)?, true),
+            // A zone comes before the instances that are to use it. Tags come after, as a policy may keep undoing them.
+            _ if set.zones_differ => (Action::UpdateInPlace, false),
+            None if set.tags_differ => (Action::UpdateInPlace, false),
             Some(Action::Grow { capacity, replacing }) => {
                 (Action::Grow { capacity, replacing }, capacity < set.capacity)
             }

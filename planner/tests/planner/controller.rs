@@ -1,9 +1,9 @@
 //! Plays the controller's part, and judges each action by the truth of the world.
 
 use capvmss_planner::pool::*;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use crate::world::{Set, World};
+use crate::world::{Set, Vm, World};
 
 /// All of this is lost in a restart.
 #[derive(Default)]
@@ -11,6 +11,8 @@ pub struct Controller {
     reading: Option<Observation>,
     memory: Memory,
     short_since: Option<((u32, u32), Timestamp)>,
+    writing_until: Timestamp,
+    deleting_until: Timestamp,
     pub deletes_fail: bool,
 }
 
@@ -31,6 +33,12 @@ impl Controller {
         for action in plan.actions.iter().take(most_actions) {
             execute(world, action);
             if action.writes_to_azure() {
+                let end = world.now + SignedDuration::from_secs(30);
+                match (action, &mut world.set) {
+                    (Action::DeleteInstances { .. }, _) => self.deleting_until = end,
+                    (_, Some(set)) => (self.writing_until, set.writing_until) = (end, end),
+                    (_, None) => {}
+                }
                 self.reading = None;
             }
         }
@@ -41,7 +49,12 @@ impl Controller {
         let mut observation = self.reading.clone().unwrap();
         observation.pool_machines = world.records.values().cloned().collect();
         observation.memory = self.memory.clone();
-        observation.instance_deletes = if self.deletes_fail { Deletes::BackingOff } else { Deletes::Idle };
+        observation.writing = world.now < self.writing_until;
+        observation.instance_deletes = match self.deletes_fail {
+            true => Deletes::BackingOff,
+            false if world.now < self.deleting_until => Deletes::Running,
+            false => Deletes::Idle,
+        };
         plan(&world.spec, &observation, world.now, 7)
     }
 
@@ -50,7 +63,9 @@ impl Controller {
         let listed = world.vms.iter().filter(|vm| {
             vm.listed_from <= world.now || vm.is_deleting() || world.records.contains_key(&vm.instance.id)
         });
-        let instances: Vec<Instance> = listed.map(|vm| vm.instance.clone()).collect();
+        let is_behind = |vm: &Vm| world.set.as_ref().is_some_and(|set| vm.token != set.token);
+        let instances: Vec<Instance> =
+            listed.map(|vm| Instance { can_take_latest_model: is_behind(vm), ..vm.instance.clone() }).collect();
         let set = world.set.as_ref().map(|set| {
             let stale = set.stale_capacity.filter(|(_, until)| world.now < *until);
             let capacity = stale.map_or(world.live().count() as u32, |(capacity, _)| capacity);
@@ -63,7 +78,10 @@ impl Controller {
                 short_since: self.short_since.map(|(_, since)| since),
                 join_data_is_stale: set.token != world.token,
                 replacing: set.replacing.clone(),
-                ..ScaleSet::default()
+                tags_differ: set.tags_differ,
+                zones_differ: set.zones_differ,
+                models_are_crowded: world.models_in_use() >= 3,
+                busy_since: (world.now < set.writing_until).then_some(world.now),
             }
         });
         self.reading = Some(Observation { set, instances, ..Observation::default() });
@@ -83,7 +101,7 @@ fn execute(world: &mut World, action: &Action) {
             assert!(capacity >= world.live().count() as u32, "a capacity below the live count");
             assert!(capacity <= replicas + spec.max_surge, "more instances than the surge allows");
             let set = world.set.as_mut().unwrap();
-            assert_eq!(Some(&set.revision), spec.revision.as_ref(), "growth from an old model");
+            assert!(Some(&set.revision) == spec.revision.as_ref() && !set.zones_differ, "growth from an old model");
             (set.token, set.replacing) = (world.token, replacing);
             world.raise_capacity(capacity);
             assert_eq!(world.replicas(), replicas, "the surge has fed back into the size");
@@ -142,7 +160,17 @@ fn execute(world: &mut World, action: &Action) {
             }
             world.records.get_mut(&id).unwrap().machine.as_mut().unwrap().phase = MachinePhase::Draining;
         }
-        Action::UpdateInPlace | Action::ApplyLatestModel { .. } => panic!("nothing calls for {action:?}"),
+        Action::UpdateInPlace => {
+            let set = world.set.as_mut().unwrap();
+            (set.tags_differ, set.zones_differ) = (false, false);
+        }
+        Action::ApplyLatestModel { ids } => {
+            let set = world.set.as_ref().unwrap();
+            for vm in world.vms.iter_mut().filter(|vm| ids.contains(&vm.instance.id)) {
+                assert_eq!(vm.revision, set.revision, "an outdated instance is changed in place");
+                vm.token = set.token;
+            }
+        }
     }
 }
 
@@ -150,7 +178,8 @@ fn judge_removal(world: &World, index: usize) {
     let (vm, replicas, set) = (&world.vms[index], world.replicas(), world.set.as_ref().unwrap());
     let machine = world.machine(vm).unwrap();
     assert!(
-        !world.spec.scaled_outside || set.replacing.contains(&vm.instance.short_id()),
+        !world.spec.scaled_outside
+            || (set.replacing.unconfirmed.is_none() && set.replacing.instances.contains(&vm.instance.short_id())),
         "removed without a replacement"
     );
     if vm.node != Some(true) {

@@ -50,11 +50,20 @@ fn play(seed: u64) -> World {
 
     (world.workload_down, controller.deletes_fail, world.spec.deleting) = (false, false, rng.random_bool(0.15));
     world.spec.revision = Some((*["first", "last"].choose(rng).unwrap()).into());
-    world
-        .vms
-        .iter_mut()
-        .filter(|vm| vm.instance.state == InstanceState::Running)
-        .for_each(|vm| vm.node = vm.node.map(|_| true));
+    world.is_out_of_stock = false;
+    // An unready Node is the provider's to replace only if a health check has marked it.
+    let is_marked = |id: &str| {
+        world
+            .records
+            .get(id)
+            .and_then(|record| record.machine.as_ref())
+            .is_some_and(|machine| machine.failed_health_check)
+    };
+    for vm in
+        world.vms.iter_mut().filter(|vm| vm.instance.state == InstanceState::Running && !is_marked(&vm.instance.id))
+    {
+        vm.node = vm.node.map(|_| true);
+    }
     let mut quiet = 0;
     for _ in 0..3000 {
         world.tick(|| true);
@@ -73,7 +82,7 @@ fn play(seed: u64) -> World {
 
 fn disturb(world: &mut World, controller: &mut Controller, rng: &mut StdRng) {
     let live: Vec<usize> = (0..world.vms.len()).filter(|index| !world.vms[*index].is_deleting()).collect();
-    match (rng.random_range(0..17), live.choose(rng).copied()) {
+    match (rng.random_range(0..19), live.choose(rng).copied()) {
         (0 | 1, _) if world.spec.scaled_outside && world.set.is_some() => {
             world.raise_capacity((live.len() as u32 + rng.random_range(1..3)).min(9))
         }
@@ -107,6 +116,8 @@ fn disturb(world: &mut World, controller: &mut Controller, rng: &mut StdRng) {
         (13, Some(index)) if world.vms[index].instance.state == InstanceState::Running => {
             world.vms[index].node = world.vms[index].node.map(|ready| !ready)
         }
+        (17, _) => world.is_out_of_stock = rng.random_bool(0.4),
+        (18, _) => world.set.iter_mut().for_each(|set| (set.tags_differ, set.zones_differ) = (true, rng.random())),
         (choice @ 14.., Some(index)) => {
             match world.records.get_mut(&world.vms[index].instance.id).and_then(|record| record.machine.as_mut()) {
                 Some(machine) if choice == 14 => machine.marked = true,

@@ -264,3 +264,60 @@ fn an_externally_scaled_pool_recovers_from_a_revert_and_says_if_it_has_no_surge(
     pool.roll_to("second");
     assert_eq!((&pool.run(5).waits[0], pool.ids().len()), (&Wait::NeedsSurge, 3));
 }
+
+#[test]
+fn an_externally_scaled_pool_loses_nothing_to_a_surge_that_never_comes() {
+    let mut pool = Pool::settled(3, 2, 1);
+    (pool.world.spec.scaled_outside, pool.world.is_out_of_stock) = (true, true);
+    pool.roll_to("second");
+    pool.run(60);
+    assert_eq!((pool.ids(), pool.world.spec.replicas), (vec!["0", "1", "2"], Some(3)));
+    pool.world.is_out_of_stock = false;
+    pool.settle();
+    assert_eq!(pool.world.available(), 3);
+}
+
+#[test]
+fn replacements_that_join_and_then_fail_are_retried_ever_more_slowly() {
+    let mut pool = Pool::settled(1, 1, 0);
+    for _ in 0..24 * 180 {
+        pool.world.tick(|| true);
+        pool.world
+            .vms
+            .iter_mut()
+            .filter(|vm| vm.node == Some(true))
+            .for_each(|vm| vm.instance.state = InstanceState::Failed);
+        pool.controller.pass(&mut pool.world, true, usize::MAX);
+    }
+    assert!((10..=20).contains(&pool.world.made), "{}", pool.world.made);
+}
+
+#[test]
+fn a_new_node_that_registers_and_never_gets_ready_stalls_the_rollout() {
+    let mut pool = Pool::settled(2, 1, 0);
+    pool.roll_to(BROKEN);
+    pool.run(3);
+    pool.world.vms[2].node = Some(false);
+    assert_eq!(pool.run(10).waits[0], Wait::Outdated { count: 2 });
+    assert_eq!((&pool.run(15).waits[0], pool.world.made), (&Wait::Stalled { ids: vec!["2".into()] }, 3));
+}
+
+#[test]
+fn a_node_under_pressure_goes_first_and_still_counts_against_the_budget() {
+    let mut pool = Pool::settled(3, 1, 0);
+    ["1", "2"].into_iter().for_each(|id| pool.machine(id).under_pressure = true);
+    pool.roll_to("second");
+    while pool.ids().len() > 3 || pool.world.made == 3 {
+        pool.step();
+    }
+    assert_eq!(pool.ids(), ["0", "2", "3"]);
+}
+
+#[test]
+fn an_instance_that_never_became_a_vm_is_deleted_without_a_machine() {
+    let world = World::new(1, 1, 0);
+    let set = Some(ScaleSet { capacity: 1, revision: Some("first".into()), ..ScaleSet::default() });
+    let instances = vec![Instance { id: "0".into(), state: InstanceState::Failed, ..Instance::default() }];
+    let actions = plan(&world.spec, &Observation { set, instances, ..Observation::default() }, world.now, 0).actions;
+    assert_eq!(actions, [Action::DeleteInstances { ids: vec!["0".into()] }]);
+}

@@ -1,6 +1,8 @@
 //! A small Azure and Cluster API that know the truth about one pool.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+
+use capvmss_api::Replacing;
 
 use capvmss_planner::pool::*;
 use jiff::{SignedDuration, Timestamp};
@@ -14,6 +16,8 @@ pub struct Vm {
     pub revision: String,
     /// `None` until it has joined, and then whether its Node is ready.
     pub node: Option<bool>,
+    /// The join token of its model.
+    pub token: u32,
     /// Listings omit it until then.
     pub listed_from: Timestamp,
 }
@@ -23,7 +27,11 @@ pub struct Set {
     pub revision: String,
     pub token: u32,
     pub etag: u32,
-    pub replacing: BTreeSet<String>,
+    pub replacing: Replacing,
+    pub tags_differ: bool,
+    pub zones_differ: bool,
+    /// One of our writes runs until then.
+    pub writing_until: Timestamp,
     /// A capacity that reads still show, and until when.
     pub stale_capacity: Option<(u32, Timestamp)>,
 }
@@ -40,6 +48,8 @@ pub struct World {
     pub workload_down: bool,
     pub reuses_ids: bool,
     pub reads_lag: bool,
+    /// Growth is accepted, and leaves no instance.
+    pub is_out_of_stock: bool,
     pub made: u32,
     pub removed: u32,
 }
@@ -90,7 +100,11 @@ impl World {
     pub fn replicas(&self) -> u32 {
         match &self.set {
             Some(set) if self.spec.scaled_outside => {
-                self.live().filter(|vm| !set.replacing.contains(&vm.instance.short_id())).count() as u32
+                let live = self.live().count() as u32;
+                let marked =
+                    self.live().filter(|vm| set.replacing.instances.contains(&vm.instance.short_id())).count() as u32;
+                let never_came = set.replacing.unconfirmed.unwrap_or(0).saturating_sub(live);
+                live - marked.saturating_sub(never_came)
             }
             _ => self.spec.replicas.unwrap(),
         }
@@ -99,7 +113,8 @@ impl World {
     pub fn raise_capacity(&mut self, capacity: u32) {
         let set = self.set.as_mut().unwrap();
         (set.stale_capacity, set.etag) = (None, set.etag + 1);
-        while (self.live().count() as u32) < capacity {
+        let token = set.token;
+        while (self.live().count() as u32) < capacity && !self.is_out_of_stock {
             let is_free = |id: &u32| self.vms.iter().all(|vm| vm.instance.id != id.to_string());
             let id = if self.reuses_ids { (0..).find(is_free).unwrap() } else { self.made };
             let zone = self
@@ -115,6 +130,7 @@ impl World {
                 instance,
                 revision: self.set.as_ref().unwrap().revision.clone(),
                 node: None,
+                token,
                 listed_from,
             });
             self.made += 1;
@@ -172,13 +188,18 @@ impl World {
         }
     }
 
+    pub fn models_in_use(&self) -> usize {
+        self.live().map(|vm| (&vm.revision, vm.token)).collect::<std::collections::BTreeSet<_>>().len()
+    }
+
     pub fn is_as_wanted(&self) -> bool {
         if self.spec.deleting {
             return self.set.is_none() && self.vms.is_empty() && self.records.is_empty();
         }
         let replicas = self.spec.replicas.unwrap();
-        self.set.as_ref().is_some_and(|set| !self.spec.scaled_outside || set.token == self.token)
-            && [self.vms.len() as u32, self.records.len() as u32, self.available(), self.replicas()] == [replicas; 4]
+        self.set.as_ref().is_some_and(|set| {
+            (!self.spec.scaled_outside || set.token == self.token) && !set.tags_differ && !set.zones_differ
+        }) && [self.vms.len() as u32, self.records.len() as u32, self.available(), self.replicas()] == [replicas; 4]
             && self.vms.iter().all(|vm| {
                 Some(&vm.revision) == self.spec.revision.as_ref() && vm.instance.state == InstanceState::Running
             })

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::arm::{Resource, State};
+use crate::arm::{Class, Error, Resource, State};
 
 const READ_ONLY: [&str; 4] = ["provisioningState", "resourceGuid", "etag", "type"];
 /// What Azure lists inside a child to show who uses it.
@@ -37,6 +37,20 @@ pub fn merged(existing: &Resource, wanted: &Value, read_only: &[&str]) -> Value 
     let mut body = Value::Object(body);
     overlay(&mut body["properties"], &wanted["properties"]);
     body
+}
+
+/// Azure cannot move a resource between zones.
+pub fn check_zones(existing: Option<&Resource>, stated: &[String]) -> Result<(), Error> {
+    match existing.filter(|existing| !stated.is_empty() && !covers(existing.at("/zones"), &stated.into())) {
+        None => Ok(()),
+        Some(existing) => {
+            let message = format!(
+                "exists in the zones [{}] and cannot move; set the zones back, or give it a new name",
+                existing.zones().join(", ")
+            );
+            Err(Error::new(Class::Invalid, capvmss_api::conditions::reason::IMMUTABLE_FIELD, message))
+        }
+    }
 }
 
 /// The read-only properties of a subnet, which is a child that is also written alone.

@@ -30,6 +30,7 @@ impl Service for NatGateway<'_> {
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        merge::check_zones(existing, &self.spec.zones)?;
         let wanted = compact(&json!({
             "location": self.home.location,
             "sku": {"name": "Standard"},

@@ -12,7 +12,9 @@ use capvmss_api::json::compact;
 pub struct PublicIp<'a> {
     pub home: &'a Home,
     pub spec: &'a capvmss_api::PublicIp,
-    pub zones: &'a [String],
+    pub stated_zones: &'a [String],
+    /// The location's zones, which are used if none are stated.
+    pub all_zones: &'a [String],
 }
 
 #[async_trait]
@@ -30,6 +32,7 @@ impl Service for PublicIp<'_> {
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        merge::check_zones(existing, self.stated_zones)?;
         let ip_tags: Vec<Value> =
             self.spec.ip_tags.iter().map(|tag| json!({"ipTagType": tag.type_, "tag": tag.tag})).collect();
         let dns_name = &self.spec.dns_name;
@@ -43,7 +46,7 @@ impl Service for PublicIp<'_> {
             "name": self.spec.name,
             "location": self.home.location,
             "sku": {"name": "Standard"},
-            "zones": self.zones,
+            "zones": if self.stated_zones.is_empty() { self.all_zones } else { self.stated_zones },
             "properties": {
                 "publicIPAddressVersion": "IPv4",
                 "publicIPAllocationMethod": "Static",

@@ -55,6 +55,15 @@ impl RoleAssignment {
         Some(Self { id, principal: principal.to_owned(), role: ResourceId::parse(role)? })
     }
 
+    /// Whether Azure refuses to have both: they share a name, or are the same grant.
+    pub fn excludes(&self, other: &Self) -> bool {
+        let same = |a: &str, b: &str| a.eq_ignore_ascii_case(b);
+        let is_same_grant = same(&self.principal, &other.principal)
+            && same(self.role.name(), other.role.name())
+            && self.id.parent().matches(&other.id.parent().to_string());
+        is_same_grant || same(self.id.name(), other.id.name())
+    }
+
     /// Whether an error says that the principal has this role here already, under another name.
     pub fn is_granted_already(error: &Error) -> bool {
         error.code == "RoleAssignmentExists"

@@ -1,9 +1,9 @@
 //! A scale set. The planner decides which of these writes to make, and when.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use capvmss_api::Replacing;
 use serde_json::{Value, json};
 
 pub use super::scale_set_listing::Observed;
@@ -76,9 +76,9 @@ impl ScaleSet<'_> {
         reconciler.operations.remove(INSTANCES_SERVICE, self.name);
     }
 
-    pub fn needs_update_in_place(&self, model: &Model, live: &Resource) -> bool {
+    pub fn tags_differ(&self, live: &Resource) -> bool {
         let tags = live.tags();
-        self.wanted_tags().applied_to(&tags) != tags || model.zones_differ(live)
+        self.wanted_tags().applied_to(&tags) != tags
     }
 
     pub async fn create(
@@ -136,7 +136,7 @@ impl ScaleSet<'_> {
         bootstrap: &BootstrapData,
         live: &Resource,
         capacity: u32,
-        replacing: &BTreeSet<String>,
+        replacing: &Replacing,
     ) -> Result<Option<Duration>, Error> {
         self.patch_with_join_data(
             reconciler,
@@ -161,7 +161,7 @@ impl ScaleSet<'_> {
         &self,
         reconciler: &Reconciler<'_>,
         live: &Resource,
-        replacing: &BTreeSet<String>,
+        replacing: &Replacing,
     ) -> Result<Option<Duration>, Error> {
         self.write(reconciler, Method::PATCH, json!({}), &self.tags_replacing(replacing), Some(live)).await
     }
@@ -217,8 +217,8 @@ impl ScaleSet<'_> {
         self.write(reconciler, Method::PATCH, body, &tags.with(BOOTSTRAP_HASH_TAG, &hash), Some(live)).await
     }
 
-    fn tags_replacing(&self, replacing: &BTreeSet<String>) -> Tags {
-        match replacing.iter().map(String::as_str).collect::<Vec<_>>().join(",") {
+    fn tags_replacing(&self, replacing: &Replacing) -> Tags {
+        match replacing.to_string() {
             list if list.is_empty() => self.wanted_tags().without(REPLACING_TAG),
             list => self.wanted_tags().with(REPLACING_TAG, &list),
         }

@@ -1,9 +1,9 @@
 //! Reads a scale set and its instances, in either orchestration mode.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use capvmss_api::Image;
 use capvmss_api::conditions::reason;
+use capvmss_api::{Image, Replacing};
 
 use super::instance::{self, Instance};
 use super::scale_set::{BOOTSTRAP_HASH_TAG, REPLACING_TAG, ScaleSet};
@@ -32,13 +32,8 @@ impl Observed {
         self.tag(REVISION_TAG)
     }
 
-    pub fn replacing(&self) -> BTreeSet<String> {
-        self.tag(REPLACING_TAG)
-            .iter()
-            .flat_map(|list| list.split(','))
-            .filter(|id| !id.is_empty())
-            .map(str::to_owned)
-            .collect()
+    pub fn replacing(&self) -> Replacing {
+        Replacing::parse(&self.tag(REPLACING_TAG).unwrap_or_default())
     }
 
     pub fn has_join_data(&self, bootstrap: &BootstrapData) -> bool {

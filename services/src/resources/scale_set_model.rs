@@ -7,7 +7,7 @@ use capvmss_api::json::compact;
 use capvmss_api::{BootDiagnosticsStorage, NetworkInterface, Problems, storage_type};
 use serde_json::{Value, json};
 
-use super::vm_profile::{extension_properties, image_reference};
+use super::vm_profile::{SYSTEM_IDENTITY, extension_properties, identity_body, image_reference};
 use super::{BootstrapData, NodeProfile};
 use crate::arm::Resource;
 use crate::tags;
@@ -42,6 +42,8 @@ pub struct Model {
     pub terminate_notice_minutes: Option<i64>,
     /// Extensions that we added earlier and now remove.
     pub dropped_extensions: BTreeSet<String>,
+    /// The same for [`NodeProfile::identities`].
+    pub dropped_identities: BTreeSet<String>,
 }
 
 impl Model {
@@ -63,7 +65,7 @@ impl Model {
         let mut body = compact(&json!({
             "sku": {"name": self.profile.vm.vm_size, "tier": "Standard"},
             "zones": self.zones,
-            "identity": self.profile.identity_body(),
+            "identity": identity_body(&self.profile.identities()),
             "plan": self.profile.plan(),
             "properties": {
                 "orchestrationMode": if self.flexible { "Flexible" } else { "Uniform" },
@@ -119,8 +121,8 @@ impl Model {
     /// has, so this turns off what is no longer wanted, and repeats what others have added.
     pub(super) fn update(&self, name: &str, bootstrap: &BootstrapData, live: &Resource) -> Value {
         let mut body = self.body(name, bootstrap);
-        if body["identity"].is_null() && live.text("/identity/type").contains("Assigned") {
-            body["identity"] = json!({"type": "None"});
+        if let Some(identity) = self.identity_update(live) {
+            body["identity"] = identity;
         }
         // The count cannot change, and a default of ours may not be the one that the set was made with.
         if let Some(count) = live.at("/properties/platformFaultDomainCount").as_i64().filter(|_| self.flexible) {
@@ -166,8 +168,24 @@ impl Model {
         body
     }
 
+    /// A policy may have given the set identities of its own, which stay.
+    fn identity_update(&self, live: &Resource) -> Option<Value> {
+        let live_ids =
+            live.at("/identity/userAssignedIdentities").as_object().into_iter().flat_map(|ids| ids.keys().cloned());
+        let mut present: Vec<String> = live_ids
+            .chain(live.text("/identity/type").contains(SYSTEM_IDENTITY).then(|| SYSTEM_IDENTITY.to_owned()))
+            .collect();
+        if present.is_empty() {
+            return None;
+        }
+        let mut all = self.profile.identities();
+        present.retain(|id| !all.iter().chain(&self.dropped_identities).any(|ours| ours.eq_ignore_ascii_case(id)));
+        all.extend(present);
+        Some(identity_body(&all).unwrap_or(json!({"type": "None"})))
+    }
+
     /// Whether the set lacks a zone, or balances them differently.
-    pub(super) fn zones_differ(&self, live: &Resource) -> bool {
+    pub fn zones_differ(&self, live: &Resource) -> bool {
         let live_zones = live.zones();
         self.zones.iter().any(|zone| !live_zones.contains(zone))
             || (self.zones.len() > 1

@@ -5,7 +5,7 @@ use capvmss_api::conditions::reason;
 use capvmss_api::json::compact;
 use serde_json::{Value, json};
 
-use super::vm_profile::data_disk_name;
+use super::vm_profile::{data_disk_name, identity_body};
 use super::{BootstrapData, COMPUTE_API_VERSION, Home, NodeProfile};
 use crate::arm::{Arm, Class, Error, Resource, ResourceId, State};
 use crate::reconciler::{Kind, Service};
@@ -73,7 +73,7 @@ impl Vm<'_> {
         compact(&json!({
             "location": self.home.location,
             "zones": self.zone.map(|zone| [zone]),
-            "identity": self.profile.identity_body(),
+            "identity": identity_body(&self.profile.identities()),
             "plan": self.profile.plan(),
             "properties": properties,
         }))

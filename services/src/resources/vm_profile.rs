@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::arm::{Error, ResourceId};
 
+pub(super) const SYSTEM_IDENTITY: &str = "SystemAssigned";
 const ADMIN_USER: &str = "capi";
 const MAX_CUSTOM_DATA_BYTES: usize = 65_535;
 const WINDOWS_BOOTSTRAP_CHECK: &str = "powershell.exe -Command \"foreach ($try in 1..60) { \
@@ -100,13 +101,10 @@ impl NodeProfile {
         self.vm.ultra_ssd_enabled().map(|enabled| json!({"ultraSSDEnabled": enabled}))
     }
 
-    pub(super) fn identity_body(&self) -> Option<Value> {
-        if self.identity.identity == VmIdentityKind::SystemAssigned {
-            return Some(json!({"type": "SystemAssigned"}));
-        }
-        let assigned = &self.identity.user_assigned_identities;
-        let ids: Map<String, Value> = assigned.iter().map(|identity| (identity.resource_id(), json!({}))).collect();
-        (!ids.is_empty()).then(|| json!({"type": "UserAssigned", "userAssignedIdentities": ids}))
+    /// The resource IDs of its user-assigned identities, or a word for a system-assigned one.
+    pub fn identities(&self) -> Vec<String> {
+        let system = (self.identity.identity == VmIdentityKind::SystemAssigned).then(|| SYSTEM_IDENTITY.to_owned());
+        self.identity.user_assigned_identities.iter().map(UserAssignedIdentity::resource_id).chain(system).collect()
     }
 
     /// The purchase plan, if the image needs one.
@@ -140,6 +138,17 @@ impl NodeProfile {
 
     pub fn subnet(&self, interface: &NetworkInterface) -> ResourceId {
         self.vnet.child("subnets", &interface.subnet_name)
+    }
+}
+
+pub(super) fn identity_body(identities: &[String]) -> Option<Value> {
+    let assigned: Map<String, Value> =
+        identities.iter().filter(|id| *id != SYSTEM_IDENTITY).map(|id| (id.clone(), json!({}))).collect();
+    match (identities.iter().any(|id| id == SYSTEM_IDENTITY), assigned.is_empty()) {
+        (false, true) => None,
+        (true, true) => Some(json!({"type": SYSTEM_IDENTITY})),
+        (false, false) => Some(json!({"type": "UserAssigned", "userAssignedIdentities": assigned})),
+        (true, false) => Some(json!({"type": "SystemAssigned, UserAssigned", "userAssignedIdentities": assigned})),
     }
 }
 

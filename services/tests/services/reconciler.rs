@@ -7,6 +7,7 @@ use capvmss_services::network::ClusterNetwork;
 use capvmss_services::reconciler::OperationStore;
 use capvmss_services::resources::extension::Extension;
 use capvmss_services::resources::group::Group;
+use capvmss_services::resources::public_ip::PublicIp;
 use capvmss_services::resources::route_table::RouteTable;
 use capvmss_services::resources::{BootstrapData, NodeProfile};
 
@@ -193,4 +194,14 @@ async fn only_a_resource_of_the_go_providers_for_this_cluster_is_adopted() {
         rig.remove(&table).await;
         assert_eq!(rig.sim.resource(&table.id().to_string()).is_none(), is_adopted, "{name}");
     }
+}
+
+#[tokio::test]
+async fn an_address_that_exists_in_other_zones_is_refused() {
+    let rig = Rig::start().await;
+    rig.make(&Group(&rig.home)).await;
+    let (spec, zones) = (serde_json::from_value(json!({"name": "address"})).unwrap(), ["1".to_owned(), "2".to_owned()]);
+    let address = |stated_zones| PublicIp { home: &rig.home, spec: &spec, stated_zones, all_zones: &zones };
+    rig.make(&address(&zones[..1])).await;
+    assert_eq!(address(&zones[1..]).reconcile(&rig.reconciler()).await.unwrap_err().code, "ImmutableField");
 }

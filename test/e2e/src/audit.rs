@@ -62,6 +62,7 @@ impl Audit {
 
 /// Whether a resource ID or provider ID is that of an instance of this set, Uniform or Flexible.
 pub fn is_instance(set: &str, id: &str) -> bool {
-    id.contains(&format!("/virtualMachineScaleSets/{set}/virtualMachines/"))
-        || id.contains(&format!("Microsoft.Compute/virtualMachines/{set}_"))
+    let (parent, name) = id.rsplit_once('/').unwrap_or_default();
+    parent.ends_with(&format!("/virtualMachineScaleSets/{set}/virtualMachines"))
+        || (parent.ends_with("Microsoft.Compute/virtualMachines") && name.starts_with(&format!("{set}_")))
 }

@@ -96,7 +96,9 @@ fn running_instances(azure: &Azure) -> usize {
 #[tokio::test]
 async fn accepts_what_capz_sends() {
     let Some(data) = std::env::var_os("CONFORMANCE_DATA").map(PathBuf::from) else {
-        return println!("skipped: CONFORMANCE_DATA is not set");
+        // Past the harness, which would hide it.
+        _ = std::io::Write::write_all(&mut std::io::stderr(), b"skipped: CONFORMANCE_DATA is not set\n");
+        return;
     };
     for (name, count) in
         [("machinepool", 1), ("pool-spot", 1), ("pool-identity", 1), ("pool-flexible", 1), ("machinepool-windows", 2)]

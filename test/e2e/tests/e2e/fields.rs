@@ -3,7 +3,17 @@
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_fields_of_a_machine_and_of_a_pool_reach_azure() -> Result<()> {
+async fn the_fields_of_a_machine_and_of_a_uniform_pool_reach_azure() -> Result<()> {
+    set_and_remove_fields("Uniform", json!({"maxSurge": "100%"}), (4, 2)).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_fields_of_a_flexible_pool_reach_azure() -> Result<()> {
+    set_and_remove_fields("Flexible", json!({"maxSurge": 0, "maxUnavailable": "50%"}), (2, 1)).await
+}
+
+/// The removal rolls the pool at `pace`, which must give these [`extremes`].
+async fn set_and_remove_fields(mode: &str, pace: Value, bounds: (usize, usize)) -> Result<()> {
     let sandbox = start().await?;
     let group = format!("/subscriptions/{}/resourceGroups/capz-ci", sandbox::SUBSCRIPTION_ID);
     let identity =
@@ -12,7 +22,7 @@ async fn the_fields_of_a_machine_and_of_a_pool_reach_azure() -> Result<()> {
     let shared = json!({
         "vmSize": "Standard_D4s_v3",
         "image": {"marketplace": {"publisher": "contoso", "offer": "nodes", "sku": "gen2", "version": "1.2.3", "thirdPartyImage": true}},
-        "osDisk": {"diskSizeGB": 40, "cachingType": "ReadOnly", "diffDiskSettings": {"option": "Local"}, "managedDisk": {"storageAccountType": "Standard_LRS"}},
+        "osDisk": {"diskSizeGB": 40, "cachingType": "ReadOnly", "diffDiskSettings": {"option": "Local", "placement": "CacheDisk"}, "managedDisk": {"storageAccountType": "Standard_LRS"}},
         "dataDisks": [{"nameSuffix": "fast", "diskSizeGB": 16, "managedDisk": {"storageAccountType": "UltraSSD_LRS"}}],
         "securityProfile": {"encryptionAtHost": true, "securityType": "TrustedLaunch", "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}},
         "diagnostics": {"boot": {"storageAccountType": "UserManaged", "userManaged": {"storageAccountURI": "https://logs.example.net/"}}},
@@ -28,7 +38,7 @@ async fn the_fields_of_a_machine_and_of_a_pool_reach_azure() -> Result<()> {
         }
         let pool = json!({
             "template": {"terminateNotificationTimeout": 7}, "zoneBalance": true, "platformFaultDomainCount": 1, "additionalTags": {"of": "pool"},
-            "identity": "UserAssigned", "userAssignedIdentities": [{"providerID": format!("azure://{identity}")}],
+            "orchestrationMode": mode, "identity": "UserAssigned", "userAssignedIdentities": [{"providerID": format!("azure://{identity}")}],
         });
         manifests.edit("AzureMachinePool", &json!({"spec": {"template": shared}}));
         manifests.edit("AzureMachinePool", &json!({"spec": pool}));
@@ -96,9 +106,25 @@ async fn the_fields_of_a_machine_and_of_a_pool_reach_azure() -> Result<()> {
 
     // Azure keeps what a write omits, so taking things away needs as much care as adding them.
     let first = vm_ids(&cluster);
+    let seed = |name: &str| {
+        let (subscription_id, tenant_id) = (sandbox::SUBSCRIPTION_ID.into(), sandbox::TENANT_ID.into());
+        let (resource_group, location, client_id) = ("capz-ci".into(), "eastus".into(), format!("client-of-{name}"));
+        sandbox.armsim().seed_identity(&armsim::Identity {
+            subscription_id,
+            tenant_id,
+            resource_group,
+            location,
+            client_id,
+            name: name.into(),
+        })
+    };
+    let (theirs, next) = (seed("policy"), seed("next"));
+    let both = json!({"identity": {"type": "UserAssigned", "userAssignedIdentities": {&identity: {}, &theirs: {}}}});
+    sandbox.armsim().outside("PATCH", &format!("{}?api-version=2024-07-01", text(&set["id"])), Some(&both))?;
     let removed = json!({"dataDisks": null, "vmExtensions": null, "disableVMBootstrapExtension": null, "terminateNotificationTimeout": null, "securityProfile": {"encryptionAtHost": null}});
-    cluster.edit_pool(json!({"template": removed, "identity": "None", "userAssignedIdentities": null, "strategy": {"rollingUpdate": {"maxSurge": "100%"}}})).await?;
+    cluster.edit_pool(json!({"template": removed, "userAssignedIdentities": [{"providerID": next}], "strategy": {"rollingUpdate": pace}})).await?;
     replaced(&cluster, &first, 2).await?;
+    assert_eq!(extremes(&cluster, 2), bounds);
     let set = cluster.scale_set();
     let profile = &set["properties"]["virtualMachineProfile"];
     assert!(
@@ -109,9 +135,10 @@ async fn the_fields_of_a_machine_and_of_a_pool_reach_azure() -> Result<()> {
         profile,
         json!({"securityProfile": {"encryptionAtHost": false}, "scheduledEventsProfile": {"terminateNotificationProfile": {"enable": false}}}),
     );
+    assert_eq!(set["properties"]["additionalCapabilities"]["ultraSSDEnabled"], false);
     assert_eq!(
-        (&set["identity"]["userAssignedIdentities"], &set["properties"]["additionalCapabilities"]["ultraSSDEnabled"]),
-        (&Value::Null, &json!(false))
+        set["identity"]["userAssignedIdentities"].as_object().unwrap().keys().collect::<Vec<_>>(),
+        [&next, &theirs]
     );
     cluster.delete().await
 }
@@ -133,6 +160,10 @@ async fn a_field_that_does_not_work_is_refused_by_name_and_nothing_is_written() 
     cluster.objects.patch("AzureCluster", "test", json!({"spec": {"bastionSpec": null}})).await?;
     let machine = control_plane(&cluster).await?;
     assert_mentions(&refusal("AzureMachine", name(&machine)).await?, &["spec.allocatePublicIP"]);
+    assert_mentions(
+        &refusal("AzureMachineTemplate", "test-control-plane").await?,
+        &["spec.template.spec.allocatePublicIP"],
+    );
     assert!(writes_to(&sandbox, name(&machine)).is_empty() && writes_to(&sandbox, SET).is_empty());
     cluster.delete().await
 }
@@ -148,6 +179,7 @@ async fn each_source_of_an_image_and_the_remaining_disk_fields_reach_azure() -> 
         "dataDisks": [{"nameSuffix": "cache", "diskSizeGB": 8, "lun": 5, "cachingType": "ReadOnly", "managedDisk": {"diskEncryptionSet": key}}],
         "securityProfile": {"securityType": "ConfidentialVM", "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}},
         "diagnostics": {"boot": {"storageAccountType": "Disabled"}},
+        "additionalCapabilities": {"ultraSSDEnabled": false},
         "vmSize": "Standard_D4s_v3", "acceleratedNetworking": false, "image": {"id": format!("{compute}/images/first")},
     });
     let edit = |manifests: &mut Manifests| manifests.edit("AzureMachinePool", &json!({"spec": {"template": disks}}));
@@ -159,6 +191,7 @@ assert_has(&profile(), json!({
     "diagnosticsProfile": {"bootDiagnostics": {"enabled": false}},
     "networkProfile": {"networkInterfaceConfigurations": [{"properties": {"enableAcceleratedNetworking": false}}]},
 }));
+assert_eq!(cluster.scale_set()["properties"]["additionalCapabilities"]["ultraSSDEnabled"], false);
 let private = json!({"subscriptionID": sandbox::SUBSCRIPTION_ID, "resourceGroup": "images", "gallery": "g", "name": "n", "version": "1.0.0"});
 let in_gallery = json!({"id": format!("{compute}/galleries/g/images/n/versions/1.0.0")});
 let (mut planned, mut shared) = (private.clone(), private.clone());
@@ -225,6 +258,14 @@ async fn a_system_assigned_identitys_role_is_made_and_removed_with_it() -> Resul
     let reader = format!(
         "{subscription}/providers/Microsoft.Authorization/roleDefinitions/acdd72a7-3385-48ef-bd42-f606fba81ae7"
     );
+    let denied =
+        sandbox.armsim().add_fault(Fault::error("PUT", "/roleAssignments/", 403, "AuthorizationFailed", "Not there."));
+    cluster
+        .edit_pool(json!({"systemAssignedIdentityRole": {"scope": format!("{subscription}/resourceGroups/typo")}}))
+        .await?;
+    cluster.pool_reason("AuthorizationFailed").await?;
+    assert_eq!(assignments().len(), 1);
+    sandbox.armsim().clear_fault(denied);
     let name = "0b7d3c1e-0000-4000-8000-000000000001";
     cluster
         .edit_pool(

@@ -126,7 +126,14 @@ async fn in_someone_elses_group_only_what_is_ours_is_changed_or_deleted() -> Res
         azure.resources().iter().map(|resource| (resource["id"].clone(), resource["tags"].clone())).collect::<Vec<_>>()
     };
     let before = ids();
-    let cluster = running(&sandbox, 1).await?;
+    let cluster = Cluster::new(&sandbox, "default", "test");
+    let mut manifests = cluster.manifests(1).await?;
+    manifests.edit("AzureCluster", &json!({"spec": {"resourceGroup": "typo"}}));
+    azure.add_fault(Fault::error("GET", "/typo/", 403, "AuthorizationFailed", "No role on this group."));
+    cluster.apply(&manifests).await?;
+    cluster.reason("AzureCluster", "test", "Ready", "AuthorizationFailed").await?;
+    cluster.objects.patch("AzureCluster", "test", json!({"spec": {"resourceGroup": "test"}})).await?;
+    cluster.settled(1).await?;
 
     // The same names in another namespace lead to the same resources.
     let twin = Cluster::new(&sandbox, "twin", "test");
@@ -135,6 +142,11 @@ async fn in_someone_elses_group_only_what_is_ours_is_changed_or_deleted() -> Res
     assert_mentions(
         &twin.reason("AzureCluster", "test", "Ready", "ResourceNotOwned").await?,
         &["default/AzureCluster/test"],
+    );
+    assert_eq!(
+        twin.objects.get("AzureCluster", "test").await?["metadata"]["annotations"]
+            .get("capvmss.infrastructure.cluster.x-k8s.io/record"),
+        None
     );
     twin.objects.delete("Cluster", "test").await?;
     twin.until("the twin is gone", async || Ok(twin.objects.get("Cluster", "test").await?.is_null())).await?;

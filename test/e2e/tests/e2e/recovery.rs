@@ -155,3 +155,46 @@ async fn a_page_that_fails_or_is_empty_drops_no_provider_id() -> Result<()> {
     assert_eq!(single_reads.count(), 0, "the listing itself must have been complete");
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_set_with_no_revision_and_an_older_default_image_is_adopted_as_it_is() -> Result<()> {
+    let sandbox = start().await?;
+    let older = json!({"computeGallery": {"gallery": "older", "name": "ubuntu", "version": "1.34.3"}});
+    let cluster = running_with(&sandbox, 2, |manifests| {
+        manifests.edit("AzureMachinePool", &json!({"spec": {"template": {"image": older}}}))
+    })
+    .await?;
+    let vms = vm_ids(&cluster);
+
+    // As the Go provider leaves it: none of our marks, and an edit that it never applied.
+    sandbox.kill_manager();
+    let mut set = cluster.scale_set();
+    set["tags"].as_object_mut().unwrap().retain(|name, _| !name.starts_with("capvmss-"));
+    sandbox.armsim().outside(
+        "PATCH",
+        &format!("{}?api-version=2024-07-01", text(&set["id"])),
+        Some(&json!({"tags": set["tags"]})),
+    )?;
+    for kind in ["AzureMachinePool", "AzureMachinePoolMachine"] {
+        for object in cluster.objects.list(kind, "").await? {
+            cluster.objects.patch(kind, name(&object), json!({"metadata": {"annotations": null}})).await?;
+        }
+    }
+    cluster.edit_pool(json!({"template": {"image": null, "osDisk": {"diskSizeGB": 100}}})).await?;
+    sandbox.restart_manager(&["--sync-period=1s"]).await?;
+    cluster.settled(2).await?;
+    listings(&cluster, 2).await?;
+
+    assert_eq!(
+        (vm_ids(&cluster), &cluster.scale_set()["tags"]["capvmss-owner"]),
+        (vms.clone(), &json!("default/AzureMachinePool/test-workers"))
+    );
+    assert_mentions(
+        &sandbox.kubectl(&["events", "--for=azuremachinepool/test-workers"]).await?,
+        &["Adopted", "differs from the spec in osDisk,"],
+    );
+    cluster.edit_pool(json!({"template": {"vmSize": "Standard_D4s_v3"}})).await?;
+    replaced(&cluster, &vms, 2).await?;
+    assert_eq!(cluster.azure_pool().await?["status"]["image"], older);
+    Ok(())
+}

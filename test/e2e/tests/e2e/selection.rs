@@ -37,7 +37,16 @@ async fn a_paused_cluster_is_neither_scaled_nor_deleted() -> Result<()> {
     reads(&cluster, "/test-public-lb", 2).await?;
     assert!(cluster.machines().await?.iter().all(|machine| machine["metadata"]["deletionTimestamp"].is_null()));
     assert_eq!(cluster.instances().len(), 2);
+    // As `clusterctl move` marks what it deletes from the source.
+    let moving = async |value: Value| {
+        let patch = json!({"metadata": {"annotations": {"clusterctl.cluster.x-k8s.io/delete-for-move": value}}});
+        cluster.objects.patch("AzureMachinePool", &cluster.pool, patch).await
+    };
+    moving(json!("")).await?;
     pause(Value::Null).await?;
+    reads(&cluster, "/test-public-lb", 2).await?;
+    assert!(cluster.machines().await?.iter().all(|machine| machine["metadata"]["deletionTimestamp"].is_null()));
+    moving(Value::Null).await?;
     cluster.until("the set is gone", async || Ok(cluster.scale_set().is_null())).await
 }
 
@@ -53,6 +62,10 @@ async fn only_objects_in_the_namespace_and_with_the_filter_label_are_handled() -
         if cluster.name != "unlabelled" {
             manifests.0.iter_mut().for_each(|object| e2e::merge(&mut object["metadata"], &label));
             manifests.edit("KubeadmControlPlane", &json!({"spec": {"machineTemplate": {"metadata": label}}}));
+        }
+        if cluster.name == "chosen" {
+            manifests.edit("AzureClusterIdentity", &json!({"metadata": {"namespace": "other"}}));
+            manifests.edit("AzureCluster", &json!({"spec": {"identityRef": {"namespace": "other"}}}));
         }
         cluster.apply(&manifests).await?;
     }
