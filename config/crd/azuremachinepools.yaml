@@ -815,6 +815,38 @@ spec:
                 has(self.template.osDisk.diffDiskSettings) ==
                 has(oldSelf.template.osDisk.diffDiskSettings)
             - message: >-
+                template.securityProfile.securityType cannot be removed once it is in use;
+                Azure fixes it for a scale set, so add a new pool and delete this one
+              rule: >-
+                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
+                oldSelf.?template.?securityProfile.?securityType.orValue('') == '' ||
+                !(self.?template.?securityProfile.?securityType.orValue('') == '')
+            - message: >-
+                template.osDisk.managedDisk.diskEncryptionSet.id cannot be removed once it is
+                in use; Azure fixes it for a scale set, so add a new pool and delete this one
+              rule: >-
+                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
+                oldSelf.?template.?osDisk.?managedDisk.?diskEncryptionSet.?id.orValue('') == ''
+                || !(self.?template.?osDisk.?managedDisk.?diskEncryptionSet.?id.orValue('') == '')
+            - message: >-
+                template.diagnostics.boot cannot go from UserManaged to Managed; Azure fixes it
+                for a scale set, so add a new pool and delete this one
+              rule: >-
+                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
+                oldSelf.template.?diagnostics.?boot.?storageAccountType.orValue('Managed') !=
+                'UserManaged' ||
+                self.template.?diagnostics.?boot.?storageAccountType.orValue('Managed') != 'Managed'
+            - message: >-
+                template.image cannot lose its purchase plan; Azure fixes it for a scale set,
+                so add a new pool and delete this one
+              rule: >-
+                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
+                !(oldSelf.template.?image.?marketplace.?thirdPartyImage.orValue(false) ||
+                oldSelf.template.?image.?computeGallery.?plan.hasValue() ||
+                oldSelf.template.?image.?sharedGallery.?publisher.orValue('') != '') ||
+                self.template.?image.?marketplace.?thirdPartyImage.orValue(false) ||
+                self.template.?image.?computeGallery.?plan.hasValue() || self.template.?image.?sharedGallery.?publisher.orValue('') != ''
+            - message: >-
                 template.image cannot change between the Marketplace, a community gallery and
                 your own images; Azure fixes it for a scale set, so add a new pool and delete this
                 one

@@ -307,6 +307,29 @@ fn existing_pool(spec: &mut Rules) {
         let rule = format!("{exempt} || has(self.{field}) == has(oldSelf.{field})");
         spec.require("", &rule, &format!("{field} cannot be added or removed once it is in use; {WAY_OUT}"));
     }
+    for field in ["template.securityProfile.securityType", "template.osDisk.managedDisk.diskEncryptionSet.id"] {
+        let rule = format!("{exempt} || {} || !({})", spec.unset("oldSelf", field), spec.unset("self", field));
+        spec.require("", &rule, &format!("{field} cannot be removed once it is in use; {WAY_OUT}"));
+    }
+    let storage = |object: &str| format!("{object}.template.?diagnostics.?boot.?storageAccountType.orValue('Managed')");
+    spec.require(
+        "",
+        &format!("{exempt} || {} != 'UserManaged' || {} != 'Managed'", storage("oldSelf"), storage("self")),
+        &format!("template.diagnostics.boot cannot go from UserManaged to Managed; {WAY_OUT}"),
+    );
+    let has_plan = |object: &str| {
+        let tests = [
+            "marketplace.?thirdPartyImage.orValue(false)",
+            "computeGallery.?plan.hasValue()",
+            "sharedGallery.?publisher.orValue('') != ''",
+        ];
+        tests.map(|test| format!("{object}.template.?image.?{test}")).join(" || ")
+    };
+    spec.require(
+        "",
+        &format!("{exempt} || !({}) || {}", has_plan("oldSelf"), has_plan("self")),
+        &format!("template.image cannot lose its purchase plan; {WAY_OUT}"),
+    );
     // What an absent image stands for is in the record, which only the controller can read.
     let source = |image: &str| {
         let is_community =

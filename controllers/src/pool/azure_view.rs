@@ -15,7 +15,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::PoolPass;
 use super::members::Members;
 use super::retry::{Retry, time_until};
-use super::writes::Writes;
+use super::writes::{Purpose, Writes};
 use crate::runtime::Stop;
 
 /// While an operation runs, most looks only poll it.
@@ -228,6 +228,8 @@ impl AzureView {
             writing: this.running_work().contains(&Work::Set)
                 || observed.is_some_and(|observed| observed.set.is_deleting()),
             instance_deletes: self.writes.instance_deletes(this),
+            push_is_backing_off: self.writes.is_backing_off(Purpose::JoinData),
+            update_in_place_is_backing_off: self.writes.is_backing_off(Purpose::Tags),
             memory: planner::Memory::default(),
         }
     }

@@ -26,6 +26,7 @@ use kube::ResourceExt;
 use members::Members;
 use retry::Retry;
 use role::Role;
+use writes::Wish;
 
 use crate::azure_json::AzureJson;
 use crate::capi::{self, MachinePool};
@@ -220,7 +221,8 @@ impl PoolController {
         let seed =
             this.pool.metadata.creation_timestamp.as_ref().map_or(0, |created| created.0.as_second().cast_unsigned());
         let mut plan = planner::plan(&spec, &observation, this.pass.now, seed);
-        self.view.writes.hold_back(&spec, &mut plan);
+        let zones = desired.model.as_ref().ok().map(|model| (model.zones.clone(), model.zone_balance));
+        self.view.writes.hold_back(Wish { spec, zones, tags: this.set.home.tags.clone() }, &mut plan);
         self.view.require_fresh_for(this, &plan)?;
         self.memory = plan.memory.clone();
         Ok(plan)

@@ -41,9 +41,9 @@ impl Role {
         if self.wanted != wanted {
             *self = Self { wanted, ..Self::default() };
         }
-        let mut ledger = Ledger::default();
+        let (mut record, mut ledger) = (desired.record.clone(), Ledger::default());
         let entries: Vec<String> = self.wanted.iter().map(RoleAssignment::to_record).collect();
-        let dropped = ledger.track(&mut desired.record, "roleAssignments", &entries);
+        let dropped = ledger.track(&mut record, "roleAssignments", &entries);
         let dropped: Vec<RoleAssignment> =
             dropped.iter().filter_map(|entry| RoleAssignment::from_record(entry)).collect();
         let is_granted = self.is_granted.for_inputs((), this.pass.context.options.sync_period);
@@ -53,6 +53,11 @@ impl Role {
         if let Some(stop) = self.retry.stop() {
             return Err(stop);
         }
+        // An entry that we may not even read could never be shown to be gone, and would block the pool's deletion.
+        if let Some(new) = self.wanted.as_ref().filter(|_| record != desired.record) {
+            new.read(this.reconciler.arm).await.map_err(|error| self.retry.failed(error.about(&new.id().short())))?;
+        }
+        desired.record = record;
         subject.claim(keys::POOL_FINALIZER, &desired.record).await?;
         match apply(this, &dropped, self.wanted.as_ref()).await {
             Ok(true) => *is_granted = true,

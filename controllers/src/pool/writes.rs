@@ -8,6 +8,8 @@ use capvmss_services::arm::{Class, Error};
 use capvmss_services::reconciler::Progress;
 use capvmss_services::resources::scale_set::Work;
 
+use capvmss_services::tags::Tags;
+
 use super::PoolPass;
 use super::retry::Retry;
 
@@ -17,12 +19,20 @@ const ALL_WORK: [Work; 2] = [Work::Set, Work::Instances];
 pub struct Writes {
     running: HashMap<Work, Running>,
     lanes: BTreeMap<Purpose, Lane>,
-    wish: Option<Spec>,
+    wish: Option<Wish>,
+}
+
+/// All that the user asks of a set. The revision in the spec stands for the rest of the model.
+#[derive(PartialEq)]
+pub struct Wish {
+    pub spec: Spec,
+    pub zones: Option<(Vec<String>, Option<bool>)>,
+    pub tags: Tags,
 }
 
 /// Writes back off by purpose, so that a refused model holds up neither join tokens nor deletes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Purpose {
+pub enum Purpose {
     Instances,
     JoinData,
     Tags,
@@ -120,9 +130,10 @@ impl Writes {
     }
 
     /// Drops the writes that are backing off.
-    pub fn hold_back(&mut self, wish: &Spec, plan: &mut Plan) {
+    pub fn hold_back(&mut self, wish: Wish, plan: &mut Plan) {
         // An edit may be the fix for a failed write, so it is tried at once, unless Azure asked for a pause.
-        if self.wish.replace(wish.clone()).is_some_and(|old| old != *wish) {
+        let old = self.wish.replace(wish);
+        if old.is_some() && old != self.wish {
             let is_throttled = |lane: &Lane| lane.failures.error().is_some_and(|error| error.class == Class::Throttled);
             self.lanes.retain(|purpose, lane| *purpose == Purpose::Deletes || is_throttled(lane));
         }
@@ -163,11 +174,15 @@ impl Writes {
     }
 
     pub fn instance_deletes(&self, this: &PoolPass<'_>) -> Deletes {
-        match self.lanes.get(&Purpose::Deletes).and_then(Lane::blocked_until) {
+        match self.is_backing_off(Purpose::Deletes) {
             _ if this.running_work().contains(&Work::Instances) => Deletes::Running,
-            Some(_) => Deletes::BackingOff,
-            None => Deletes::Idle,
+            true => Deletes::BackingOff,
+            false => Deletes::Idle,
         }
+    }
+
+    pub fn is_backing_off(&self, purpose: Purpose) -> bool {
+        self.lanes.get(&purpose).and_then(Lane::blocked_until).is_some()
     }
 
     /// The failures of writes that the pool still needs.

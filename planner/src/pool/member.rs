@@ -73,6 +73,15 @@ impl<'a> Member<'a> {
         self.pool_machine.is_some_and(|record| record.deleting)
     }
 
+    /// It never became a VM, so it has nothing to drain and can get no Machine.
+    pub fn launch_failed(&self) -> bool {
+        self.instance.state == InstanceState::Failed && self.instance.vm_id.is_empty() && self.pool_machine.is_none()
+    }
+
+    pub fn is_under_pressure(&self) -> bool {
+        self.machine().is_some_and(|machine| machine.under_pressure)
+    }
+
     /// Whether it counts towards the replicas. One that only loses its pool machine stays, and gets a new one.
     pub fn is_staying(&self) -> bool {
         let machine_is_going = self.machine().is_some() && self.pool_machine.is_some_and(PoolMachine::is_leaving);

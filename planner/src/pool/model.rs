@@ -40,6 +40,9 @@ pub struct Observation {
     /// One of our writes to the set is still running.
     pub writing: bool,
     pub instance_deletes: Deletes,
+    /// These writes have failed and must wait, so others that they normally precede go ahead.
+    pub push_is_backing_off: bool,
+    pub update_in_place_is_backing_off: bool,
     /// From the last plan.
     pub memory: Memory,
 }

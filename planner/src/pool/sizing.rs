@@ -34,10 +34,11 @@ impl Planner<'_> {
                 self.wait(Wait::CapacityUnclear { capacity: set.capacity, listed });
                 return None;
             }
-            let present = |member: &&Member| !member.is_deleting_in_azure();
+            let present = |member: &&Member| !member.is_deleting_in_azure() && !member.launch_failed();
             if let Some(asked) = set.replacing.unconfirmed {
                 // No instance may go for a replacement that did not come.
-                let shortfall = asked.saturating_sub(count(self.members.listed.iter().filter(present)));
+                let shortfall =
+                    asked.saturating_sub(count(self.members.listed.iter().filter(|member| !member.launch_failed())));
                 let mut marked: Vec<&Member> = replacing.into_iter().filter(present).collect();
                 marked.sort_by_key(|member| member.is_staying());
                 marked.truncate(marked.len().saturating_sub(shortfall as usize));

@@ -36,6 +36,10 @@ impl Selection<'_> {
         let mut choice = Choice::default();
         loop {
             let ready = left.iter().filter(|member| member.health() == NodeHealth::Ready).count();
+            let is_strained_successor = |member: &Member| {
+                member.health() == NodeHealth::Ready && member.is_under_pressure() && !(self.is_condemned)(member)
+            };
+            let strained_successors = left.iter().filter(|member| is_strained_successor(member)).count();
             let sound = left.iter().filter(|member| !(self.is_condemned)(member)).count();
             // Each condemned instance can account for one surplus instance, up to the surge.
             let surge = (left.len() - sound).min(self.spec.max_surge as usize);
@@ -55,6 +59,10 @@ impl Selection<'_> {
             };
             let may_go = |member: &Member| match member.health() {
                 NodeHealth::NotReady => true,
+                // A new Node under pressure takes no Pods, so it cannot stand in for an old one that does.
+                NodeHealth::Ready if (self.is_condemned)(member) && !member.is_under_pressure() && !scaling_in => {
+                    ready > floor + strained_successors
+                }
                 NodeHealth::Ready => ready > floor,
                 // Without evidence that the others carry the load, only a lower replica count removes it, after a drain.
                 NodeHealth::Unknown => {
@@ -86,8 +94,7 @@ fn best(left: &[&Member], eligible: &dyn Fn(&Member) -> bool) -> Option<usize> {
             NodeHealth::Unknown => 1,
             NodeHealth::Ready => 2,
         };
-        let is_at_ease = member.machine().is_none_or(|machine| !machine.under_pressure);
-        (health, is_at_ease, Reverse(per_zone.get(&member.instance.zone.as_deref()).copied()))
+        (health, !member.is_under_pressure(), Reverse(per_zone.get(&member.instance.zone.as_deref()).copied()))
     };
     candidates.min_by_key(|(_, member)| rank(member)).map(|(index, _)| index)
 }

@@ -9,7 +9,9 @@ use super::{
 impl Planner<'_> {
     /// `resize` is the write that the pool's size calls for.
     pub(super) fn write_to_azure(&mut self, set: &ScaleSet, resize: Option<Action>) {
-        let going = self.ids(|member| member.is_deleting_in_azure() || member.phase() == Some(MachinePhase::Drained));
+        let going = self.ids(|member| {
+            member.is_deleting_in_azure() || member.phase() == Some(MachinePhase::Drained) || member.launch_failed()
+        });
         if self.set_is_changing(set) && going.is_empty() {
             self.wait(Wait::SetBusy);
         }
@@ -17,11 +19,7 @@ impl Planner<'_> {
 
         let drained = self.ids(|member| {
             let is_drained = member.phase() == Some(MachinePhase::Drained) && member.pool_machine_is_deleting();
-            // It never became a VM, so it has nothing to drain and can get no Machine.
-            let launch_failed = member.instance.state == InstanceState::Failed
-                && member.instance.vm_id.is_empty()
-                && member.pool_machine.is_none();
-            (is_drained || launch_failed) && !member.is_deleting_in_azure()
+            (is_drained || member.launch_failed()) && !member.is_deleting_in_azure()
         });
         let write = if !drained.is_empty() && self.observation.instance_deletes == Deletes::Idle {
             Some(Action::DeleteInstances { ids: drained })
@@ -33,9 +31,15 @@ impl Planner<'_> {
 
     fn set_write(&mut self, set: &ScaleSet, resize: Option<Action>) -> Option<Action> {
         // The scaler can add an instance at any moment, so its token waits for nothing but our own running write.
-        if self.spec.scaled_outside && set.join_data_is_stale && !self.observation.writing {
-            return Some(Action::PushJoinData);
+        let needs_token = self.spec.scaled_outside && set.join_data_is_stale && !self.observation.writing;
+        let push = needs_token.then_some(Action::PushJoinData);
+        if !self.observation.push_is_backing_off && needs_token {
+            return push;
         }
+        self.write_at_rest(set, resize).or(push)
+    }
+
+    fn write_at_rest(&mut self, set: &ScaleSet, resize: Option<Action>) -> Option<Action> {
         if self.set_is_changing(set) || self.spec.revision.is_none() {
             return None;
         }
@@ -47,8 +51,8 @@ impl Planner<'_> {
         let (write, needs_whole_listing) = match resize {
             _ if self.spec.revision != set.revision => (all_are_stamped.then_some(Action::UpdateModel)?, true),
             // A zone comes before the instances that are to use it. Tags come after, as a policy may keep undoing them.
-            _ if set.zones_differ => (Action::UpdateInPlace, false),
-            None if set.tags_differ => (Action::UpdateInPlace, false),
+            _ if set.zones_differ && !self.observation.update_in_place_is_backing_off => (Action::UpdateInPlace, false),
+            None if set.tags_differ || set.zones_differ => (Action::UpdateInPlace, false),
             Some(Action::Grow { capacity, replacing }) => {
                 (Action::Grow { capacity, replacing }, capacity < set.capacity)
             }

@@ -1,4 +1,4 @@
-use capvmss_api::DeletePolicy;
+use capvmss_api::{DeletePolicy, Replacing};
 use capvmss_planner::pool::*;
 use jiff::SignedDuration;
 
@@ -320,4 +320,56 @@ fn an_instance_that_never_became_a_vm_is_deleted_without_a_machine() {
     let instances = vec![Instance { id: "0".into(), state: InstanceState::Failed, ..Instance::default() }];
     let actions = plan(&world.spec, &Observation { set, instances, ..Observation::default() }, world.now, 0).actions;
     assert_eq!(actions, [Action::DeleteInstances { ids: vec!["0".into()] }]);
+}
+
+#[test]
+fn a_new_node_under_pressure_does_not_stand_in_for_a_sound_old_one() {
+    let mut pool = Pool::settled(2, 1, 0);
+    pool.roll_to("second");
+    while pool.world.records.get("2").is_none_or(|record| record.machine.is_none()) {
+        pool.step();
+    }
+    pool.machine("2").under_pressure = true;
+    pool.run(10);
+    assert_eq!(pool.ids(), ["0", "1", "2"]);
+}
+
+#[test]
+fn a_write_that_is_backing_off_lets_the_next_one_go_ahead() {
+    let mut world = World::new(1, 1, 0);
+    let set = ScaleSet {
+        revision: Some("first".into()),
+        zones_differ: true,
+        join_data_is_stale: true,
+        ..ScaleSet::default()
+    };
+    let next = |spec: &Spec, backing_off: bool| {
+        let (set, push_is_backing_off, update_in_place_is_backing_off) = (Some(set.clone()), backing_off, backing_off);
+        let observation =
+            Observation { set, push_is_backing_off, update_in_place_is_backing_off, ..Observation::default() };
+        plan(spec, &observation, Default::default(), 0).actions.pop().unwrap()
+    };
+    assert_eq!(next(&world.spec, false), Action::UpdateInPlace);
+    assert!(matches!(next(&world.spec, true), Action::Grow { .. }));
+    (world.spec.scaled_outside, world.spec.revision) = (true, Some("second".into()));
+    assert_eq!([next(&world.spec, false), next(&world.spec, true)], [Action::PushJoinData, Action::UpdateModel]);
+}
+
+#[test]
+fn an_instance_that_is_stuck_deleting_does_not_make_an_externally_scaled_pool_grow() {
+    let pool = Pool::settled(3, 1, 0);
+    let mut instances: Vec<Instance> = pool.world.vms.iter().map(|vm| vm.instance.clone()).collect();
+    instances[1].state = InstanceState::Deleting { since: pool.world.now };
+    let replacing = Replacing { instances: [instances[0].short_id()].into(), unconfirmed: Some(3) };
+    assert_eq!(Replacing::parse(&replacing.to_string()), replacing);
+    let set = Some(ScaleSet {
+        capacity: 3,
+        revision: Some("first".into()),
+        replacing: replacing.clone(),
+        ..ScaleSet::default()
+    });
+    let spec = Spec { scaled_outside: true, ..pool.world.spec };
+    let mut plan =
+        plan(&spec, &Observation { set, instances, ..Observation::default() }, pool.world.now + OPERATION_DEADLINE, 0);
+    assert_eq!(plan.actions.pop(), Some(Action::Retarget { replacing: Replacing { unconfirmed: None, ..replacing } }));
 }

@@ -32,6 +32,13 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
 
     let disk = |suffix: &str, lun: u8| json!({"nameSuffix": suffix, "diskSizeGB": 8, "lun": lun});
     let update = |limits: Value| json!({"strategy": {"rollingUpdate": limits}});
+    let plan = json!({"publisher": "p", "offer": "o", "sku": "s"});
+    let lasting = json!({
+        "securityProfile": {"securityType": "TrustedLaunch"},
+        "osDisk": {"managedDisk": {"diskEncryptionSet": {"id": "key"}}},
+        "diagnostics": {"boot": {"storageAccountType": "UserManaged", "userManaged": {"storageAccountURI": "https://a.b"}}},
+        "image": {"id": null, "computeGallery": {"gallery": "g", "name": "n", "version": "1", "plan": plan}},
+    });
     let (ok, frozen) = ("", "cannot change");
     let edits = [
         ("AzureMachine", json!({"image": {}}), "exactly one of"),
@@ -89,6 +96,15 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
             json!({"orchestrationMode": "Flexible", "identity": "SystemAssigned"}),
             "use identity UserAssigned",
         ),
+        ("AzureMachinePool", json!({"providerID": "azure:///a", "template": lasting}), ok),
+        ("AzureMachinePool", json!({"template": {"securityProfile": null}}), "securityType cannot be removed"),
+        (
+            "AzureMachinePool",
+            json!({"template": {"osDisk": {"managedDisk": null}}}),
+            "diskEncryptionSet.id cannot be removed",
+        ),
+        ("AzureMachinePool", json!({"template": {"diagnostics": null}}), "from UserManaged to Managed"),
+        ("AzureMachinePool", json!({"template": {"image": null}}), "purchase plan"),
         ("AzureMachinePoolMachine", json!({"providerID": "azure:///b"}), frozen),
         ("AzureClusterIdentity", json!({"type": "ServicePrincipal"}), frozen),
         ("AzureClusterIdentity", json!({"resourceID": "a"}), "only for type UserAssignedMSI"),

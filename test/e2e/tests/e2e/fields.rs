@@ -197,8 +197,10 @@ let in_gallery = json!({"id": format!("{compute}/galleries/g/images/n/versions/1
 let (mut planned, mut shared) = (private.clone(), private.clone());
 planned["plan"] = json!({"publisher": "p", "offer": "o", "sku": "first"});
 e2e::merge(&mut shared, &json!({"publisher": "p", "offer": "o", "sku": "second"}));
+cluster.edit_pool(json!({"template": {"image": null}})).await?;
+assert_mentions(&cluster.pool_reason("ImmutableField").await?, &["a community gallery and your own images", "add a new pool"]);
 let cases = [
-("id", json!(format!("{compute}/images/own")), json!({"id": format!("{compute}/images/own")}), None),
+            ("id", json!(format!("{compute}/images/own")), json!({"id": format!("{compute}/images/own")}), None),
 ("computeGallery", planned, in_gallery.clone(), Some("first")),
 ("sharedGallery", shared, in_gallery, Some("second")),
 ];
@@ -209,8 +211,6 @@ cluster.edit_pool(json!({"template": {"image": sources}})).await?;
 cluster.settled(0).await?;
 assert_eq!((&profile()["storageProfile"]["imageReference"], cluster.scale_set()["plan"]["name"].as_str()), (&reference, plan));
 }
-cluster.edit_pool(json!({"template": {"image": null}})).await?;
-assert_mentions(&cluster.pool_reason("ImmutableField").await?, &["a community gallery and your own images", "add a new pool"]);
 Ok(())
 }).await
 }
@@ -258,14 +258,13 @@ async fn a_system_assigned_identitys_role_is_made_and_removed_with_it() -> Resul
     let reader = format!(
         "{subscription}/providers/Microsoft.Authorization/roleDefinitions/acdd72a7-3385-48ef-bd42-f606fba81ae7"
     );
-    let denied =
-        sandbox.armsim().add_fault(Fault::error("PUT", "/roleAssignments/", 403, "AuthorizationFailed", "Not there."));
+    sandbox.armsim().add_fault(Fault::error("", "/typo/", 403, "AuthorizationFailed", "Not there."));
     cluster
         .edit_pool(json!({"systemAssignedIdentityRole": {"scope": format!("{subscription}/resourceGroups/typo")}}))
         .await?;
     cluster.pool_reason("AuthorizationFailed").await?;
     assert_eq!(assignments().len(), 1);
-    sandbox.armsim().clear_fault(denied);
+
     let name = "0b7d3c1e-0000-4000-8000-000000000001";
     cluster
         .edit_pool(
