@@ -257,7 +257,8 @@ mod tests {
 
     #[test]
     fn a_ready_node_under_pressure_still_counts_as_available() {
-        let conditions = json!([{"type": "NodeReady", "status": "True"}, {"type": "NodeHealthy", "status": "False", "reason": "NodeNotHealthy"}]);
+        let conditions = json!([{"type": "NodeReady", "status": "True"},
+            {"type": "NodeHealthy", "status": "False", "reason": "NodeNotHealthy"}]);
         let machine: Machine = serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap();
         assert_eq!((machine.node_health(), machine.is_under_pressure()), (NodeHealth::Ready, true));
     }

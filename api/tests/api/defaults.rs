@@ -7,7 +7,8 @@ use capvmss_api::{Quantity, RollingUpdate, keys};
 use crate::support::*;
 
 fn node_subnets(names: &[&str]) -> Value {
-    json!({"networkSpec": {"subnets": names.iter().map(|name| json!({"name": name, "role": "node"})).collect::<Value>()}})
+    json!({"networkSpec": {"subnets": names.iter().map(|name| json!({"name": name,
+        "role": "node"})).collect::<Value>()}})
 }
 
 fn ranges(spec: Value, record: &mut Record) -> Vec<String> {
@@ -29,10 +30,12 @@ fn defaults_and_their_record_are_frozen() {
         "bare_cluster",
         json!({"spec": compact(&bare.spec), "record": record.under("").collect::<std::collections::BTreeMap<_, _>>()})
     );
-    let shared = json!({"azureEnvironment": "AzureChinaCloud", "networkSpec": {"subnets": [{"name": "all", "role": "cluster"}]}});
+    let shared = json!({"azureEnvironment": "AzureChinaCloud",
+        "networkSpec": {"subnets": [{"name": "all", "role": "cluster"}]}});
     insta::assert_json_snapshot!("one_subnet_in_china", compact(&cluster(shared, &mut Record::default()).spec));
 
-    let vm = json!({"spotVMOptions": {}, "sshPublicKey": "key", "dataDisks": [{"nameSuffix": "a"}, {"nameSuffix": "b", "lun": 0}]});
+    let vm = json!({"spotVMOptions": {}, "sshPublicKey": "key",
+        "dataDisks": [{"nameSuffix": "a"}, {"nameSuffix": "b", "lun": 0}]});
     let resolved = |kind| compact(&vm_in(&bare, vm.clone(), kind, true, &mut Record::default()).unwrap());
     insta::assert_json_snapshot!(
         "vms",

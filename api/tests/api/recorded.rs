@@ -60,7 +60,8 @@ fn the_machinepool_flavor_gets_the_defaults_that_the_go_provider_stored() {
     );
 
     let pool: AzureMachinePool = parse(case["objects"][2].clone());
-    let manifest = json!({"sshPublicKey": pool.spec.template.vm.ssh_public_key, "osDisk": {"diskSizeGB": 30, "managedDisk": {"storageAccountType": "Premium_LRS"}}});
+    let manifest = json!({"sshPublicKey": pool.spec.template.vm.ssh_public_key,
+        "osDisk": {"diskSizeGB": 30, "managedDisk": {"storageAccountType": "Premium_LRS"}}});
     let mut theirs = pool.spec.template.vm;
     (theirs.image, theirs.network_interfaces[0].accelerated_networking) = (pool.status.unwrap().image, Some(false));
     assert_eq!(vm_in(&ours, manifest, VmKind::PoolInstance, false, &mut Record::default()), Ok(theirs));

@@ -91,7 +91,8 @@ fn each_field_that_does_not_work_is_refused_by_name() {
         "privateDNSZone": "None", "privateDNSZoneName": "a", "privateDNSZoneResourceGroup": "a",
     });
     let spec = json!({
-        "networkSpec": network, "controlPlaneEnabled": false, "bastionSpec": {"azureBastion": {}}, "extendedLocation": {},
+        "networkSpec": network, "controlPlaneEnabled": false, "bastionSpec": {"azureBastion": {}},
+        "extendedLocation": {},
         "cloudProviderConfigOverrides": {"rateLimits": [{}]},
     });
     let problems = unsupported::in_cluster(&cluster(spec, &mut Record::default()).spec);

@@ -169,7 +169,9 @@ impl<K: Cached> State<K> {
                 return;
             }
             // Only fields that we do not read have changed.
-            Some(old) if matches!((&old.object, &entry.object), (Ok(old), Ok(new)) if same_content(old.as_ref(), new)) =>
+            Some(old)
+                if matches!((&old.object, &entry.object),
+                (Ok(old), Ok(new)) if same_content(old.as_ref(), new)) =>
             {
                 *old = entry;
                 return;

@@ -52,7 +52,8 @@ pub async fn run_workers<C: Controller>(context: &Arc<Context>) {
         let (wanted, delay) = tokio::select! {
             keys = cache.arrivals() => (keys, Duration::ZERO),
             Some(ended) = workers.join_next_with_id() => {
-                let (task, delay) = ended.map_or_else(|crash| (crash.id(), RESTART_PAUSE), |(task, ())| (task, Duration::ZERO));
+                let (task, delay) = ended.map_or_else(|crash| (crash.id(), RESTART_PAUSE),
+                    |(task, ())| (task, Duration::ZERO));
                 let key: Option<Key> = keys_by_task.remove(&task).filter(|key| running.remove(key));
                 // The object may have been made again while its worker was ending.
                 (key.filter(|key| !matches!(cache.get(&key.0, &key.1), Ok(None))).into_iter().collect(), delay)

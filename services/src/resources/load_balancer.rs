@@ -40,7 +40,8 @@ impl Service for ApiServerBalancer<'_> {
             "location": self.home.location,
             "sku": {"name": self.spec.sku},
             "properties": {
-                "frontendIPConfigurations": [{"name": self.frontend, "properties": {"publicIPAddress": self.public_ip.reference()}}],
+                "frontendIPConfigurations": [{"name": self.frontend,
+                    "properties": {"publicIPAddress": self.public_ip.reference()}}],
                 "backendAddressPools": [{"name": self.spec.backend_pool.name}],
                 "probes": [{
                     "name": PROBE,

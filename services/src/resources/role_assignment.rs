@@ -94,9 +94,8 @@ impl Service for RoleAssignment {
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
         match existing {
             // Stating the type lets Azure accept a principal that has not replicated yet.
-            None => Ok(Some(
-                json!({"properties": {"principalId": self.principal, "principalType": "ServicePrincipal", "roleDefinitionId": self.role.to_string()}}),
-            )),
+            None => Ok(Some(json!({"properties": {"principalId": self.principal, "principalType": "ServicePrincipal",
+                    "roleDefinitionId": self.role.to_string()}}))),
             Some(existing) if self.describes(existing) => Ok(None),
             Some(_) => {
                 let message = "exists already for another principal or role; change or remove spec.systemAssignedIdentityRole.name";

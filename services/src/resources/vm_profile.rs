@@ -68,7 +68,8 @@ impl NodeProfile {
             }})
         });
         let key = BASE64_STANDARD.decode(vm.ssh_public_key.split_whitespace().collect::<String>()).unwrap_or_default();
-        let key = json!({"path": format!("/home/{ADMIN_USER}/.ssh/authorized_keys"), "keyData": String::from_utf8_lossy(&key)});
+        let key = json!({"path": format!("/home/{ADMIN_USER}/.ssh/authorized_keys"),
+            "keyData": String::from_utf8_lossy(&key)});
         let linux = json!({"disablePasswordAuthentication": true, "ssh": {"publicKeys": [key]}});
         compact(&json!({
             "osProfile": {

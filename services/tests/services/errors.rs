@@ -6,12 +6,15 @@ fn read(status: u16, body: Value) -> Error {
 
 #[test]
 fn an_error_is_classified_by_its_deepest_known_code() {
-    let cause = json!({"error": {"code": "ResourceDeploymentFailure", "details": [{"code": "ZonalAllocationFailed", "message": "No room."}]}});
-    let nested = json!({"status": "Failed", "error": {"code": "DeploymentFailed", "details": [{"code": "Conflict", "message": cause.to_string()}]}});
+    let cause = json!({"error": {"code": "ResourceDeploymentFailure",
+        "details": [{"code": "ZonalAllocationFailed", "message": "No room."}]}});
+    let nested = json!({"status": "Failed",
+        "error": {"code": "DeploymentFailed", "details": [{"code": "Conflict", "message": cause.to_string()}]}});
     let error = read(200, nested);
     assert_eq!((error.class, error.to_string().as_str()), (Class::Capacity, "ZonalAllocationFailed: No room."));
 
-    let unknown_below = json!({"code": "AuthorizationFailed", "message": "No role.", "details": [{"code": "Novel", "message": "More."}]});
+    let unknown_below = json!({"code": "AuthorizationFailed", "message": "No role.",
+        "details": [{"code": "Novel", "message": "More."}]});
     assert_eq!(read(400, unknown_below).class, Class::Forbidden);
     let all_unknown = read(
         400,

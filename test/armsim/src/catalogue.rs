@@ -155,7 +155,10 @@ fn size_entry(row: &str, location: &str) -> Option<Value> {
     capabilities.extend(traits.contains(&"gpu").then_some(("GPUs", "1")));
     capabilities.extend((generations != "V1,V2").then_some(("TrustedLaunchDisabled", "True")));
 
-    let restriction = |kind: &str, info: Value| json!({"type": kind, "values": [location], "restrictionInfo": info, "reasonCode": "NotAvailableForSubscription"});
+    let restriction = |kind: &str, info: Value| {
+        json!({"type": kind, "values": [location], "restrictionInfo": info,
+        "reasonCode": "NotAvailableForSubscription"})
+    };
     let mut restrictions = vec![];
     if traits.contains(&"restricted") {
         restrictions.push(restriction("Location", json!({"locations": [location]})));
@@ -174,7 +177,8 @@ fn size_entry(row: &str, location: &str) -> Option<Value> {
         "family": family,
         "locations": [location],
         "locationInfo": [{"location": location, "zones": zones, "zoneDetails": Vec::from_iter(ultra)}],
-        "capabilities": capabilities.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>(),
+        "capabilities": capabilities.iter().map(|(name,
+            value)| json!({"name": name, "value": value})).collect::<Value>(),
         "restrictions": restrictions,
     }))
 }

@@ -229,7 +229,8 @@ fn node(guest: &Guest, is_control_plane: bool) -> Value {
         "spec": {"providerID": guest.provider_id, "taints": [{"key": taint, "effect": "NoSchedule"}]},
         "status": {
             "conditions": conditions(true),
-            "nodeInfo": {"kubeletVersion": guest.kubelet_version, "operatingSystem": guest.os, "systemUUID": guest.vm_id},
+            "nodeInfo": {"kubeletVersion": guest.kubelet_version, "operatingSystem": guest.os,
+                "systemUUID": guest.vm_id},
         },
     })
 }

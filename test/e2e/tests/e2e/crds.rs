@@ -3,7 +3,8 @@
 use crate::support::*;
 
 fn object(kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": kind, "metadata": {"name": name},
+        "spec": spec})
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -25,8 +26,10 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
         objects.create(&object(kind, "it", spec)).await?;
     }
     let defaults = json!({
-        "identity": "None", "orchestrationMode": "Uniform", "template": {"osDisk": {"osType": "Linux", "cachingType": "None"}},
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0, "deletePolicy": "Oldest"}},
+        "identity": "None", "orchestrationMode": "Uniform",
+        "template": {"osDisk": {"osType": "Linux", "cachingType": "None"}},
+        "strategy": {"type": "RollingUpdate",
+            "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0, "deletePolicy": "Oldest"}},
     });
     assert_has(&objects.get("AzureMachinePool", "it").await?["spec"], defaults);
 
@@ -36,7 +39,8 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
     let lasting = json!({
         "securityProfile": {"securityType": "TrustedLaunch"},
         "osDisk": {"managedDisk": {"diskEncryptionSet": {"id": "key"}}},
-        "diagnostics": {"boot": {"storageAccountType": "UserManaged", "userManaged": {"storageAccountURI": "https://a.b"}}},
+        "diagnostics": {"boot": {"storageAccountType": "UserManaged",
+            "userManaged": {"storageAccountURI": "https://a.b"}}},
         "image": {"id": null, "computeGallery": {"gallery": "g", "name": "n", "version": "1", "plan": plan}},
     });
     let (ok, frozen) = ("", "cannot change");
@@ -60,7 +64,8 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
         ("AzureMachine", json!({"diagnostics": {"boot": {"storageAccountType": "UserManaged"}}}), "storageAccountURI"),
         (
             "AzureMachine",
-            json!({"diagnostics": {"boot": {"storageAccountType": "Managed", "userManaged": {"storageAccountURI": "https://a.b"}}}}),
+            json!({"diagnostics": {"boot": {"storageAccountType": "Managed",
+                "userManaged": {"storageAccountURI": "https://a.b"}}}}),
             "only then",
         ),
         ("AzureMachine", json!({"vmSize": "Standard_D4s_v3"}), ok),
@@ -87,7 +92,8 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
         ("AzureMachinePool", json!({"template": {"image": {"id": "a"}}}), ok),
         (
             "AzureMachinePool",
-            json!({"template": {"image": {"id": null, "marketplace": {"publisher": "p", "offer": "o", "sku": "s", "version": "1"}}}}),
+            json!({"template": {"image": {"id": null,
+                "marketplace": {"publisher": "p", "offer": "o", "sku": "s", "version": "1"}}}}),
             "add a new pool",
         ),
         ("AzureMachinePool", json!({"providerID": "", "template": {"spotVMOptions": {}}}), ok),

@@ -18,27 +18,36 @@ async fn set_and_remove_fields(mode: &str, pace: Value, bounds: (usize, usize)) 
     let group = format!("/subscriptions/{}/resourceGroups/capz-ci", sandbox::SUBSCRIPTION_ID);
     let identity =
         format!("{group}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/cloud-provider-user-identity");
-    let extension = json!({"name": "CustomScript", "publisher": "Microsoft.Azure.Extensions", "version": "2.1", "settings": {"a": "b"}, "protectedSettings": {"c": "d"}});
+    let extension = json!({"name": "CustomScript", "publisher": "Microsoft.Azure.Extensions", "version": "2.1",
+        "settings": {"a": "b"}, "protectedSettings": {"c": "d"}});
     let shared = json!({
         "vmSize": "Standard_D4s_v3",
-        "image": {"marketplace": {"publisher": "contoso", "offer": "nodes", "sku": "gen2", "version": "1.2.3", "thirdPartyImage": true}},
-        "osDisk": {"diskSizeGB": 40, "cachingType": "ReadOnly", "diffDiskSettings": {"option": "Local", "placement": "CacheDisk"}, "managedDisk": {"storageAccountType": "Standard_LRS"}},
+        "image": {"marketplace": {"publisher": "contoso", "offer": "nodes", "sku": "gen2", "version": "1.2.3",
+            "thirdPartyImage": true}},
+        "osDisk": {"diskSizeGB": 40, "cachingType": "ReadOnly", "diffDiskSettings": {"option": "Local",
+            "placement": "CacheDisk"}, "managedDisk": {"storageAccountType": "Standard_LRS"}},
         "dataDisks": [{"nameSuffix": "fast", "diskSizeGB": 16, "managedDisk": {"storageAccountType": "UltraSSD_LRS"}}],
-        "securityProfile": {"encryptionAtHost": true, "securityType": "TrustedLaunch", "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}},
-        "diagnostics": {"boot": {"storageAccountType": "UserManaged", "userManaged": {"storageAccountURI": "https://logs.example.net/"}}},
+        "securityProfile": {"encryptionAtHost": true, "securityType": "TrustedLaunch",
+            "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}},
+        "diagnostics": {"boot": {"storageAccountType": "UserManaged",
+            "userManaged": {"storageAccountURI": "https://logs.example.net/"}}},
         "spotVMOptions": {"maxPrice": "50m"},
-        "networkInterfaces": [{"privateIPConfigs": 2}, {"subnetName": "test-node-subnet", "acceleratedNetworking": false}],
+        "networkInterfaces": [{"privateIPConfigs": 2},
+            {"subnetName": "test-node-subnet", "acceleratedNetworking": false}],
         "vmExtensions": [extension],
         "disableVMBootstrapExtension": false,
     });
     let cluster = running_with(&sandbox, 2, |manifests| {
-        let machine = json!({"enableIPForwarding": true, "dnsServers": ["10.0.0.53"], "additionalTags": {"of": "machine"}});
+        let machine = json!({"enableIPForwarding": true, "dnsServers": ["10.0.0.53"],
+            "additionalTags": {"of": "machine"}});
         for spec in [&shared, &machine] {
             manifests.edit("AzureMachineTemplate", &json!({"spec": {"template": {"spec": spec}}}));
         }
         let pool = json!({
-            "template": {"terminateNotificationTimeout": 7}, "zoneBalance": true, "platformFaultDomainCount": 1, "additionalTags": {"of": "pool"},
-            "orchestrationMode": mode, "identity": "UserAssigned", "userAssignedIdentities": [{"providerID": format!("azure://{identity}")}],
+            "template": {"terminateNotificationTimeout": 7}, "zoneBalance": true, "platformFaultDomainCount": 1,
+            "additionalTags": {"of": "pool"},
+            "orchestrationMode": mode, "identity": "UserAssigned",
+            "userAssignedIdentities": [{"providerID": format!("azure://{identity}")}],
         });
         manifests.edit("AzureMachinePool", &json!({"spec": {"template": shared}}));
         manifests.edit("AzureMachinePool", &json!({"spec": pool}));
@@ -65,7 +74,8 @@ async fn set_and_remove_fields(mode: &str, pace: Value, bounds: (usize, usize)) 
             json!({
                 "storageProfile": {
                     "imageReference": {"publisher": "contoso", "offer": "nodes", "sku": "gen2", "version": "1.2.3"},
-                    "osDisk": shared["osDisk"].as_object().unwrap().iter().map(|(name, value)| (name.replace("cachingType", "caching"), value.clone())).collect::<Value>(),
+                    "osDisk": shared["osDisk"].as_object().unwrap().iter().map(|(name,
+                        value)| (name.replace("cachingType", "caching"), value.clone())).collect::<Value>(),
                     "dataDisks": [{"lun": 0, "diskSizeGB": 16, "managedDisk": {"storageAccountType": "UltraSSD_LRS"}}],
                 },
                 "osProfile": {"linuxConfiguration": {"ssh": {"publicKeys": [{"keyData": sandbox.env()["AZURE_SSH_PUBLIC_KEY"]}]}}},
@@ -79,12 +89,14 @@ async fn set_and_remove_fields(mode: &str, pace: Value, bounds: (usize, usize)) 
     let nic = |index: usize| cluster.resource(&format!("/{}-nic-{index}", name(&machine)))["properties"].clone();
     assert_has(
         &nic(0),
-        json!({"enableAcceleratedNetworking": true, "enableIPForwarding": true, "dnsSettings": {"dnsServers": ["10.0.0.53"]}}),
+        json!({"enableAcceleratedNetworking": true, "enableIPForwarding": true,
+            "dnsSettings": {"dnsServers": ["10.0.0.53"]}}),
     );
     assert_eq!(nic(1)["enableAcceleratedNetworking"], false);
     assert_mentions(text(&nic(1)["ipConfigurations"][0]["properties"]["subnet"]["id"]), &["/test-node-subnet"]);
     assert_eq!(items(&nic(0)["ipConfigurations"]).len(), 2);
-    let script = json!({"publisher": "Microsoft.Azure.Extensions", "type": "CustomScript", "typeHandlerVersion": "2.1", "settings": {"a": "b"}});
+    let script = json!({"publisher": "Microsoft.Azure.Extensions", "type": "CustomScript", "typeHandlerVersion": "2.1",
+        "settings": {"a": "b"}});
     assert_has(&cluster.resource("/extensions/CustomScript")["properties"], script.clone());
     assert!(!writes_to(&sandbox, "/extensions/CustomScript")[0].body["properties"]["protectedSettings"].is_null());
     assert!(cluster.resource("/extensions/CAPZ.Linux.Bootstrapping").is_object());
@@ -97,7 +109,8 @@ async fn set_and_remove_fields(mode: &str, pace: Value, bounds: (usize, usize)) 
             "scheduledEventsProfile": {"terminateNotificationProfile": {"enable": true, "notBeforeTimeout": "PT7M"}},
             "extensionProfile": {"extensions": [{"properties": script}, {"name": "CAPZ.Linux.Bootstrapping"}]},
             "networkProfile": {"networkInterfaceConfigurations": [
-                {"properties": {"enableAcceleratedNetworking": true, "ipConfigurations": [{"name": "ipConfig0"}, {"name": "ipConfig1"}]}},
+                {"properties": {"enableAcceleratedNetworking": true,
+                    "ipConfigurations": [{"name": "ipConfig0"}, {"name": "ipConfig1"}]}},
                 {"properties": {"enableAcceleratedNetworking": false, "primary": false}},
             ]},
         }),
@@ -121,8 +134,12 @@ async fn set_and_remove_fields(mode: &str, pace: Value, bounds: (usize, usize)) 
     let (theirs, next) = (seed("policy"), seed("next"));
     let both = json!({"identity": {"type": "UserAssigned", "userAssignedIdentities": {&identity: {}, &theirs: {}}}});
     sandbox.armsim().outside("PATCH", &format!("{}?api-version=2024-07-01", text(&set["id"])), Some(&both))?;
-    let removed = json!({"dataDisks": null, "vmExtensions": null, "disableVMBootstrapExtension": null, "terminateNotificationTimeout": null, "securityProfile": {"encryptionAtHost": null}});
-    cluster.edit_pool(json!({"template": removed, "userAssignedIdentities": [{"providerID": next}], "strategy": {"rollingUpdate": pace}})).await?;
+    let removed = json!({"dataDisks": null, "vmExtensions": null, "disableVMBootstrapExtension": null,
+        "terminateNotificationTimeout": null, "securityProfile": {"encryptionAtHost": null}});
+    cluster
+        .edit_pool(json!({"template": removed, "userAssignedIdentities": [{"providerID": next}],
+        "strategy": {"rollingUpdate": pace}}))
+        .await?;
     replaced(&cluster, &first, 2).await?;
     assert_eq!(extremes(&cluster, 2), bounds);
     let set = cluster.scale_set();
@@ -133,7 +150,8 @@ async fn set_and_remove_fields(mode: &str, pace: Value, bounds: (usize, usize)) 
     );
     assert_has(
         profile,
-        json!({"securityProfile": {"encryptionAtHost": false}, "scheduledEventsProfile": {"terminateNotificationProfile": {"enable": false}}}),
+        json!({"securityProfile": {"encryptionAtHost": false},
+            "scheduledEventsProfile": {"terminateNotificationProfile": {"enable": false}}}),
     );
     assert_eq!(set["properties"]["additionalCapabilities"]["ultraSSDEnabled"], false);
     assert_eq!(
@@ -175,9 +193,12 @@ async fn each_source_of_an_image_and_the_remaining_disk_fields_reach_azure() -> 
         format!("/subscriptions/{}/resourceGroups/images/providers/Microsoft.Compute", sandbox::SUBSCRIPTION_ID);
     let key = json!({"id": format!("{compute}/diskEncryptionSets/key")});
     let disks = json!({
-        "osDisk": {"managedDisk": {"diskEncryptionSet": key, "securityProfile": {"securityEncryptionType": "DiskWithVMGuestState", "diskEncryptionSet": key}}},
-        "dataDisks": [{"nameSuffix": "cache", "diskSizeGB": 8, "lun": 5, "cachingType": "ReadOnly", "managedDisk": {"diskEncryptionSet": key}}],
-        "securityProfile": {"securityType": "ConfidentialVM", "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}},
+        "osDisk": {"managedDisk": {"diskEncryptionSet": key,
+            "securityProfile": {"securityEncryptionType": "DiskWithVMGuestState", "diskEncryptionSet": key}}},
+        "dataDisks": [{"nameSuffix": "cache", "diskSizeGB": 8, "lun": 5, "cachingType": "ReadOnly",
+            "managedDisk": {"diskEncryptionSet": key}}],
+        "securityProfile": {"securityType": "ConfidentialVM",
+            "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}},
         "diagnostics": {"boot": {"storageAccountType": "Disabled"}},
         "additionalCapabilities": {"ultraSSDEnabled": false},
         "vmSize": "Standard_D4s_v3", "acceleratedNetworking": false, "image": {"id": format!("{compute}/images/first")},
@@ -186,19 +207,22 @@ async fn each_source_of_an_image_and_the_remaining_disk_fields_reach_azure() -> 
     in_both_modes(&sandbox, 0, edit, async |cluster| {
 let profile = || cluster.scale_set()["properties"]["virtualMachineProfile"].clone();
 assert_has(&profile(), json!({
-    "storageProfile": {"osDisk": disks["osDisk"], "dataDisks": [{"lun": 5, "caching": "ReadOnly", "managedDisk": {"diskEncryptionSet": key}}]},
+    "storageProfile": {"osDisk": disks["osDisk"],
+        "dataDisks": [{"lun": 5, "caching": "ReadOnly", "managedDisk": {"diskEncryptionSet": key}}]},
     "securityProfile": disks["securityProfile"],
     "diagnosticsProfile": {"bootDiagnostics": {"enabled": false}},
     "networkProfile": {"networkInterfaceConfigurations": [{"properties": {"enableAcceleratedNetworking": false}}]},
 }));
 assert_eq!(cluster.scale_set()["properties"]["additionalCapabilities"]["ultraSSDEnabled"], false);
-let private = json!({"subscriptionID": sandbox::SUBSCRIPTION_ID, "resourceGroup": "images", "gallery": "g", "name": "n", "version": "1.0.0"});
+let private = json!({"subscriptionID": sandbox::SUBSCRIPTION_ID, "resourceGroup": "images", "gallery": "g",
+    "name": "n", "version": "1.0.0"});
 let in_gallery = json!({"id": format!("{compute}/galleries/g/images/n/versions/1.0.0")});
 let (mut planned, mut shared) = (private.clone(), private.clone());
 planned["plan"] = json!({"publisher": "p", "offer": "o", "sku": "first"});
 e2e::merge(&mut shared, &json!({"publisher": "p", "offer": "o", "sku": "second"}));
 cluster.edit_pool(json!({"template": {"image": null}})).await?;
-assert_mentions(&cluster.pool_reason("ImmutableField").await?, &["a community gallery and your own images", "add a new pool"]);
+assert_mentions(&cluster.pool_reason("ImmutableField").await?,
+    &["a community gallery and your own images", "add a new pool"]);
 let cases = [
             ("id", json!(format!("{compute}/images/own")), json!({"id": format!("{compute}/images/own")}), None),
 ("computeGallery", planned, in_gallery.clone(), Some("first")),
@@ -209,7 +233,8 @@ let mut sources = json!({"id": null, "computeGallery": null, "sharedGallery": nu
 sources[source] = image;
 cluster.edit_pool(json!({"template": {"image": sources}})).await?;
 cluster.settled(0).await?;
-assert_eq!((&profile()["storageProfile"]["imageReference"], cluster.scale_set()["plan"]["name"].as_str()), (&reference, plan));
+assert_eq!((&profile()["storageProfile"]["imageReference"], cluster.scale_set()["plan"]["name"].as_str()),
+    (&reference, plan));
 }
 Ok(())
 }).await

@@ -70,7 +70,8 @@ async fn a_cluster_class_makes_scales_rolls_and_deletes_a_cluster() -> Result<()
     cluster.settled(1).await?;
 
     let old = vm_ids(&cluster);
-    let workers = json!({"class": "linux", "name": "workers", "replicas": 2, "variables": {"overrides": [{"name": "workerSize", "value": "Standard_D4s_v3"}]}});
+    let workers = json!({"class": "linux", "name": "workers", "replicas": 2,
+        "variables": {"overrides": [{"name": "workerSize", "value": "Standard_D4s_v3"}]}});
     cluster
         .objects
         .patch("Cluster", "classy", json!({"spec": {"topology": {"workers": {"machinePools": [workers]}}}}))

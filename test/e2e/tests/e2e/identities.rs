@@ -70,7 +70,8 @@ async fn a_changed_secret_or_identity_takes_effect_without_a_restart() -> Result
     manifests.edit("AzureClusterIdentity", &json!({"spec": principal}));
     cluster.apply(&manifests).await?;
     let store = async |password: &str| {
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "password"}, "stringData": {"clientSecret": password}});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "password"},
+            "stringData": {"clientSecret": password}});
         sandbox.apply(&secret.to_string()).await
     };
 
@@ -95,8 +96,10 @@ async fn a_changed_secret_or_identity_takes_effect_without_a_restart() -> Result
     cluster.until("the manager signs in again", async || Ok(azure.tokens_issued()[sandbox::CLIENT_ID] == 2)).await?;
     assert_eq!(azure_json(&cluster, "test-control-plane").await?["aadClientSecret"], Value::Null);
 
-    let spec = json!({"type": "UserAssignedMSI", "tenantID": sandbox::TENANT_ID, "clientID": sandbox::IDENTITY_CLIENT_ID, "allowedNamespaces": {}});
-    let managed = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "AzureClusterIdentity", "metadata": {"name": "managed"}, "spec": spec});
+    let spec = json!({"type": "UserAssignedMSI", "tenantID": sandbox::TENANT_ID,
+        "clientID": sandbox::IDENTITY_CLIENT_ID, "allowedNamespaces": {}});
+    let managed = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "AzureClusterIdentity",
+        "metadata": {"name": "managed"}, "spec": spec});
     cluster.objects.create(&managed).await?;
     cluster.objects.patch("AzureCluster", "test", json!({"spec": {"identityRef": {"name": "managed"}}})).await?;
     let finalizers = async |name| {

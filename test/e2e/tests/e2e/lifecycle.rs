@@ -83,7 +83,8 @@ async fn a_vm_that_vanishes_is_reported_and_never_made_again() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn in_a_location_without_zones_a_lone_machine_gets_its_azure_json_and_a_users_own_is_left_alone() -> Result<()> {
     let sandbox = start().await?;
-    let own = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "test-workers-azure-json"}, "stringData": {"azure.json": "{\"mine\": true}"}});
+    let own = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "test-workers-azure-json"},
+        "stringData": {"azure.json": "{\"mine\": true}"}});
     sandbox.apply(&own.to_string()).await?;
     let cluster = running_with(&sandbox, 1, |manifests| {
         ["AzureCluster", "AzureMachinePool"]
@@ -97,11 +98,20 @@ async fn in_a_location_without_zones_a_lone_machine_gets_its_azure_json_and_a_us
     let add_machine = async |name: &str| {
         let spec = json!({"vmSize": "Standard_D2s_v3", "osDisk": {}, "disableExtensionOperations": true});
         let metadata = json!({"name": name});
-        cluster.objects.create(&json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "AzureMachine", "metadata": metadata, "spec": spec})).await?;
+        cluster
+            .objects
+            .create(&json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "AzureMachine",
+            "metadata": metadata, "spec": spec}))
+            .await?;
         let infrastructure =
             json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "AzureMachine", "name": name});
-        let spec = json!({"clusterName": "test", "version": "v1.34.3", "bootstrap": {"dataSecretName": cluster.pool}, "infrastructureRef": infrastructure});
-        cluster.objects.create(&json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": metadata, "spec": spec})).await
+        let spec = json!({"clusterName": "test", "version": "v1.34.3", "bootstrap": {"dataSecretName": cluster.pool},
+            "infrastructureRef": infrastructure});
+        cluster
+            .objects
+            .create(&json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine",
+            "metadata": metadata, "spec": spec}))
+            .await
     };
     add_machine("lone").await?;
     cluster.reason("AzureMachine", "lone", "Ready", "Ready").await?;

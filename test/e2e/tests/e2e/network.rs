@@ -6,20 +6,28 @@ const NETWORK_VERSION: &str = "?api-version=2024-03-01";
 async fn the_network_follows_its_spec_and_keeps_what_others_add() -> Result<()> {
     let sandbox = Sandbox::start(restless()).await?;
     let azure = sandbox.armsim();
-    let rule = json!({"name": "web", "description": "Web", "priority": 300, "direction": "Inbound", "protocol": "Tcp", "sources": ["192.0.2.0/24"], "destinationPorts": "443"});
+    let rule = json!({"name": "web", "description": "Web", "priority": 300, "direction": "Inbound", "protocol": "Tcp",
+        "sources": ["192.0.2.0/24"], "destinationPorts": "443"});
     let nodes = |rules: Value| {
         json!([{
             "name": "nodes", "role": "node", "cidrBlocks": ["10.9.0.0/24"], "routeTable": {"name": "routes"},
             "securityGroup": {"name": "guard", "tags": {"scope": "guard"}, "securityRules": rules},
-            "natGateway": {"name": "out", "zones": ["2"], "ip": {"name": "out-ip", "ipTags": [{"type": "RoutingPreference", "tag": "Internet"}]}},
+            "natGateway": {"name": "out", "zones": ["2"],
+                "ip": {"name": "out-ip", "ipTags": [{"type": "RoutingPreference", "tag": "Internet"}]}},
         }])
     };
     let cluster = running_with(&sandbox, 1, |manifests| {
-        let frontend = json!({"name": "front", "publicIP": {"name": "api-ip", "dnsName": "chosen.eastus.cloudapp.azure.com"}});
-        let balancer = json!({"name": "api", "idleTimeoutInMinutes": 9, "availabilityZones": ["1"], "backendPool": {"name": "servers"}, "frontendIPs": [frontend]});
-        let network = json!({"vnet": {"name": "net", "cidrBlocks": ["10.0.0.0/12"], "tags": {"scope": "net"}}, "subnets": nodes(json!([rule])), "apiServerLB": balancer});
+        let frontend = json!({"name": "front",
+            "publicIP": {"name": "api-ip", "dnsName": "chosen.eastus.cloudapp.azure.com"}});
+        let balancer = json!({"name": "api", "idleTimeoutInMinutes": 9, "availabilityZones": ["1"],
+            "backendPool": {"name": "servers"}, "frontendIPs": [frontend]});
+        let network = json!({"vnet": {"name": "net", "cidrBlocks": ["10.0.0.0/12"], "tags": {"scope": "net"}},
+            "subnets": nodes(json!([rule])), "apiServerLB": balancer});
         let domains = json!({"3": {"controlPlane": false}});
-        manifests.edit("AzureCluster", &json!({"spec": {"additionalTags": {"team": "a"}, "failureDomains": domains, "networkSpec": network}}));
+        manifests.edit(
+            "AzureCluster",
+            &json!({"spec": {"additionalTags": {"team": "a"}, "failureDomains": domains, "networkSpec": network}}),
+        );
         manifests.edit("Cluster", &json!({"spec": {"clusterNetwork": {"apiServerPort": 8443}}}));
     })
     .await?;
@@ -27,9 +35,11 @@ async fn the_network_follows_its_spec_and_keeps_what_others_add() -> Result<()> 
     let id = |end: &str| json!({"id": cluster.resource(end)["id"]});
     assert_has(
         &cluster.resource("/net"),
-        json!({"tags": {"team": "a", "scope": "net"}, "properties": {"addressSpace": {"addressPrefixes": ["10.0.0.0/12"]}}}),
+        json!({"tags": {"team": "a", "scope": "net"},
+            "properties": {"addressSpace": {"addressPrefixes": ["10.0.0.0/12"]}}}),
     );
-    let attached = json!({"addressPrefix": "10.9.0.0/24", "routeTable": id("/routes"), "networkSecurityGroup": id("/guard"), "natGateway": id("/out")});
+    let attached = json!({"addressPrefix": "10.9.0.0/24", "routeTable": id("/routes"),
+        "networkSecurityGroup": id("/guard"), "natGateway": id("/out")});
     assert_has(&cluster.resource("/subnets/nodes")["properties"], attached);
     assert_has(
         &cluster.resource("/out"),
@@ -40,9 +50,11 @@ async fn the_network_follows_its_spec_and_keeps_what_others_add() -> Result<()> 
         json!({"zones": ["2"], "properties": {"ipTags": [{"ipTagType": "RoutingPreference", "tag": "Internet"}]}}),
     );
     assert_eq!(cluster.resource("/api-ip")["zones"], json!(["1"]));
-    let forwarding = json!({"backendAddressPools": [{"name": "servers"}], "loadBalancingRules": [{"properties": {"frontendPort": 8443, "idleTimeoutInMinutes": 9}}]});
+    let forwarding = json!({"backendAddressPools": [{"name": "servers"}],
+        "loadBalancingRules": [{"properties": {"frontendPort": 8443, "idleTimeoutInMinutes": 9}}]});
     assert_has(&cluster.resource("/api")["properties"], forwarding);
-    let web = json!({"name": "web", "properties": {"sourceAddressPrefixes": ["192.0.2.0/24"], "destinationPortRange": "443", "access": "Allow"}});
+    let web = json!({"name": "web",
+        "properties": {"sourceAddressPrefixes": ["192.0.2.0/24"], "destinationPortRange": "443", "access": "Allow"}});
     assert_has(
         &cluster.resource("/guard"),
         json!({"tags": {"scope": "guard"}, "properties": {"securityRules": [web]}}),

@@ -135,31 +135,50 @@ async fn a_scale_up_that_partly_fails_keeps_what_it_got() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn machines_that_a_health_check_marks_are_drained_and_replaced_within_the_pools_drain_timeout() -> Result<()> {
     let sandbox = start().await?;
-    in_both_modes(&sandbox, 2, |_| {}, async |cluster| {
-        let selector = json!({"matchLabels": {"cluster.x-k8s.io/pool-name": cluster.pool}});
-        let spec = json!({"clusterName": cluster.name, "selector": selector});
-        let check = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineHealthCheck", "metadata": {"name": cluster.name}, "spec": spec});
-        cluster.objects.create(&check).await?;
-        cluster.run_pods().await?;
-        let old = vm_ids(cluster);
-        for machine in cluster.machines().await? {
-            cluster.objects.patch("Machine", name(&machine), json!({"metadata": {"annotations": {"cluster.x-k8s.io/remediate-machine": ""}}})).await?;
-        }
-        replaced(cluster, &old, 2).await?;
-        assert_eq!(extremes(cluster, 2), (3, 2));
+    in_both_modes(
+        &sandbox,
+        2,
+        |_| {},
+        async |cluster| {
+            let selector = json!({"matchLabels": {"cluster.x-k8s.io/pool-name": cluster.pool}});
+            let spec = json!({"clusterName": cluster.name, "selector": selector});
+            let check = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineHealthCheck",
+            "metadata": {"name": cluster.name}, "spec": spec});
+            cluster.objects.create(&check).await?;
+            cluster.run_pods().await?;
+            let old = vm_ids(cluster);
+            for machine in cluster.machines().await? {
+                cluster
+                    .objects
+                    .patch(
+                        "Machine",
+                        name(&machine),
+                        json!({"metadata": {"annotations": {"cluster.x-k8s.io/remediate-machine": ""}}}),
+                    )
+                    .await?;
+            }
+            replaced(cluster, &old, 2).await?;
+            assert_eq!(extremes(cluster, 2), (3, 2));
 
-        block_drains(cluster).await?;
-        cluster.scale(1).await?;
-        let is_deleting = |machine: &Value| !machine["metadata"]["deletionTimestamp"].is_null();
-        let blocked = cluster.wait("a Machine is deleted", async || Ok(cluster.machines().await?.into_iter().find(is_deleting))).await?;
-        says(cluster, &format!("{} (DrainingNode)", name(&blocked))).await?;
-        cluster.expect_no_drains().await?;
-        let deletion = json!({"nodeDrainTimeoutSeconds": 1, "nodeVolumeDetachTimeoutSeconds": 2, "nodeDeletionTimeoutSeconds": 3});
-        cluster.objects.patch("MachinePool", &cluster.pool, json!({"spec": {"template": {"spec": {"deletion": deletion}}}})).await?;
-        cluster.settled(1).await?;
-        assert_eq!(cluster.machines().await?[0]["spec"]["deletion"], deletion);
-        assert_eq!(cluster.events(VmEventKind::DeleteAccepted).pop().unwrap().node.map(|node| node.pods), Some(1));
-        Ok(())
-    })
+            block_drains(cluster).await?;
+            cluster.scale(1).await?;
+            let is_deleting = |machine: &Value| !machine["metadata"]["deletionTimestamp"].is_null();
+            let blocked = cluster
+                .wait("a Machine is deleted", async || Ok(cluster.machines().await?.into_iter().find(is_deleting)))
+                .await?;
+            says(cluster, &format!("{} (DrainingNode)", name(&blocked))).await?;
+            cluster.expect_no_drains().await?;
+            let deletion = json!({"nodeDrainTimeoutSeconds": 1, "nodeVolumeDetachTimeoutSeconds": 2,
+            "nodeDeletionTimeoutSeconds": 3});
+            cluster
+                .objects
+                .patch("MachinePool", &cluster.pool, json!({"spec": {"template": {"spec": {"deletion": deletion}}}}))
+                .await?;
+            cluster.settled(1).await?;
+            assert_eq!(cluster.machines().await?[0]["spec"]["deletion"], deletion);
+            assert_eq!(cluster.events(VmEventKind::DeleteAccepted).pop().unwrap().node.map(|node| node.pods), Some(1));
+            Ok(())
+        },
+    )
     .await
 }

@@ -25,7 +25,8 @@ async fn any_change_to_what_a_node_is_made_of_rolls_the_pool_and_nothing_else_do
     in_both_modes(&sandbox, 1, edit, async |cluster| {
         // As cloud-provider-azure does for a Service.
         let balancer = format!("{}-public-lb", cluster.name);
-        let pools = json!([{"id": format!("{}/backendAddressPools/{balancer}-backendPool", text(&cluster.resource(&balancer)["id"]))}]);
+        let pools = json!([{"id": format!("{}/backendAddressPools/{balancer}-backendPool",
+            text(&cluster.resource(&balancer)["id"]))}]);
         let mut set = cluster.scale_set();
         set.pointer_mut(FIRST_ADDRESS).unwrap()["loadBalancerBackendAddressPools"] = pools.clone();
         let network = json!({"networkProfile": set["properties"]["virtualMachineProfile"]["networkProfile"]});
@@ -33,7 +34,10 @@ async fn any_change_to_what_a_node_is_made_of_rolls_the_pool_and_nothing_else_do
         azure.outside("PUT", &format!("{}?api-version=2024-07-01", text(&set["id"])), Some(&body))?;
 
         let first = vm_ids(cluster);
-        cluster.edit_pool(json!({"additionalTags": {"team": "batch"}, "strategy": {"rollingUpdate": {"deletePolicy": "Newest"}}})).await?;
+        cluster
+            .edit_pool(json!({"additionalTags": {"team": "batch"},
+            "strategy": {"rollingUpdate": {"deletePolicy": "Newest"}}}))
+            .await?;
         cluster.until("the tag is added", async || Ok(cluster.scale_set()["tags"]["team"] == "batch")).await?;
         cluster.edit_pool(json!({"additionalTags": null})).await?;
         cluster.until("the tag is removed", async || Ok(cluster.scale_set()["tags"]["team"].is_null())).await?;
@@ -51,7 +55,11 @@ async fn any_change_to_what_a_node_is_made_of_rolls_the_pool_and_nothing_else_do
         cluster.objects.create(&config).await?;
         let extension = json!({"name": "CustomScript", "publisher": "Microsoft.Azure.Extensions", "version": "2.1"});
         let edits = [
-            ("AzureMachinePool", json!({"vmSize": "Standard_D4s_v3", "acceleratedNetworking": false}), "template.vmSize"),
+            (
+                "AzureMachinePool",
+                json!({"vmSize": "Standard_D4s_v3", "acceleratedNetworking": false}),
+                "template.vmSize",
+            ),
             ("AzureMachinePool", json!({"osDisk": {"diskSizeGB": 100}}), "template.osDisk"),
             ("AzureMachinePool", json!({"subnetName": "second"}), "template.networkInterfaces"),
             ("AzureMachinePool", json!({"vmExtensions": [extension]}), "template.vmExtensions"),
@@ -69,7 +77,10 @@ async fn any_change_to_what_a_node_is_made_of_rolls_the_pool_and_nothing_else_do
         let set = cluster.scale_set();
         assert_has(&set, json!({"tags": {"policy": "kept"}, "sku": {"name": "Standard_D4s_v3"}}));
         let address = set.pointer(FIRST_ADDRESS).unwrap();
-        assert!(address["loadBalancerBackendAddressPools"] == pools && text(&address["subnet"]["id"]).ends_with("/second"), "{address}");
+        assert!(
+            address["loadBalancerBackendAddressPools"] == pools && text(&address["subnet"]["id"]).ends_with("/second"),
+            "{address}"
+        );
 
         let writes = writes_to(&sandbox, &cluster.set).len();
         cluster.edit_pool(json!({"template": { "vmSize": "Standard_D4"}})).await?;

@@ -85,7 +85,8 @@ async fn a_pool_scales_to_zero_and_back_after_its_join_token_has_expired() -> Re
     let growth = writes_to(&sandbox, SET).pop().unwrap();
     assert_has(
         &growth.body,
-        json!({"sku": {"capacity": 1}, "properties": {"virtualMachineProfile": {"osProfile": {"customData": "REDACTED"}}}}),
+        json!({"sku": {"capacity": 1},
+            "properties": {"virtualMachineProfile": {"osProfile": {"customData": "REDACTED"}}}}),
     );
     assert_eq!(cluster.events(VmEventKind::Joined).len(), 4);
     Ok(())

@@ -86,7 +86,8 @@ async fn an_externally_managed_cluster_is_never_written_and_still_gets_its_machi
     let group = format!("/subscriptions/{}/resourceGroups/test", sandbox::SUBSCRIPTION_ID);
     azure.outside("PUT", &format!("{group}?api-version=2021-04-01"), Some(&json!({"location": "eastus"})))?;
     let subnet = json!({"name": "all", "properties": {"addressPrefix": "10.0.0.0/16"}});
-    let vnet = json!({"location": "eastus", "properties": {"addressSpace": {"addressPrefixes": ["10.0.0.0/8"]}, "subnets": [subnet]}});
+    let vnet = json!({"location": "eastus",
+        "properties": {"addressSpace": {"addressPrefixes": ["10.0.0.0/8"]}, "subnets": [subnet]}});
     azure.outside(
         "PUT",
         &format!("{group}/providers/Microsoft.Network/virtualNetworks/theirs?api-version=2024-03-01"),

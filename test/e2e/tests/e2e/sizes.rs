@@ -21,7 +21,12 @@ async fn a_refused_size_makes_no_write_and_the_condition_clears_when_the_spec_is
     );
 
     let disks = |count: usize, type_: &str| -> Value {
-        (0..count).map(|index| json!({"nameSuffix": format!("d{index}"), "diskSizeGB": 8, "managedDisk": {"storageAccountType": type_}})).collect()
+        (0..count)
+            .map(|index| {
+                json!({"nameSuffix": format!("d{index}"), "diskSizeGB": 8,
+            "managedDisk": {"storageAccountType": type_}})
+            })
+            .collect()
     };
     let nic = json!({"subnetName": "test-node-subnet"});
     let lacks = "VMSizeLacksFeature";
@@ -51,7 +56,8 @@ async fn a_refused_size_makes_no_write_and_the_condition_clears_when_the_spec_is
         ("D4s_v3", json!({"networkInterfaces": [nic, nic, nic]}), vec![], lacks, "at most 2 network interfaces"),
         ("F2s_v2", json!({}), vec!["2", "3"], "VMSizeNotInZone", "not offered in zone 3; use zone 1, 2"),
     ];
-    let valid = json!({"vmSize": "Standard_D2s_v3", "osDisk": {"diffDiskSettings": null}, "securityProfile": null, "dataDisks": null,
+    let valid = json!({"vmSize": "Standard_D2s_v3", "osDisk": {"diffDiskSettings": null}, "securityProfile": null,
+        "dataDisks": null,
         "additionalCapabilities": null, "networkInterfaces": null, "spotVMOptions": null, "diagnostics": null});
     let edit = async |fields: &Value, zones: &[&str]| -> Result<()> {
         // By way of a size that is refused, so that no state in between is valid.
@@ -67,7 +73,8 @@ async fn a_refused_size_makes_no_write_and_the_condition_clears_when_the_spec_is
         let message = cluster.reason("AzureMachinePool", &cluster.pool, "SpecAccepted", reason).await?;
         assert_mentions(&message, &[size, "eastus", fault]);
     }
-    let signed = json!({"storageAccountType": "UserManaged", "userManaged": {"storageAccountURI": "https://logs.example.net/?sig=SECRET"}});
+    let signed = json!({"storageAccountType": "UserManaged",
+        "userManaged": {"storageAccountURI": "https://logs.example.net/?sig=SECRET"}});
     edit(&json!({"vmSize": "Standard_D2s_v3", "diagnostics": {"boot": signed}}), &[]).await?;
     let message = cluster.pool_reason("InvalidSpec").await?;
     assert!(message.contains("storageAccountURI") && !message.contains("SECRET"), "{message}");

@@ -102,7 +102,9 @@ pub async fn block_drains(cluster: &Cluster<'_>) -> Result<()> {
     cluster.run_pods().await?;
     let spec = json!({"maxUnavailable": 0, "selector": {"matchLabels": {"pool": cluster.pool}}});
     let pods = cluster.workload("default");
-    pods.create(&json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": cluster.pool}, "spec": spec})).await?;
+    pods.create(&json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": cluster.pool},
+        "spec": spec}))
+        .await?;
     cluster
         .until("the Pods run", async || {
             Ok(pods.list("Pod", "").await?.iter().all(|pod| pod["status"]["phase"] == "Running"))
