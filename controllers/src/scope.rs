@@ -127,6 +127,7 @@ pub fn home<K: Resource<DynamicType = ()>>(
     Home {
         group: ResourceId::group(&spec.subscription_id, &spec.resource_group),
         location: spec.location.clone(),
+        extended_location: spec.extended_location.clone(),
         tags: tags.with_given(&given, ledger.track(record, "tags", given.keys())),
     }
 }

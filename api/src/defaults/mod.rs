@@ -3,10 +3,12 @@
 //! A default that is generated or depends on context goes through the object's [`Record`](crate::record::Record),
 //! which the controller stores before it first uses the value.
 
+mod backends;
 mod cluster;
 mod image;
 mod vm;
 
+pub use backends::Backend;
 pub use cluster::{ClusterContext, ResolvedCluster, cluster};
 pub use image::DefaultImage;
 pub use vm::{SSH_KEY_RECORD_NAME, VmContext, VmKind, scale_set_name, vm};

@@ -25,6 +25,9 @@ pub mod vnet;
 
 pub use vm_profile::{BootstrapData, NodeProfile};
 
+use capvmss_api::ExtendedLocation;
+use serde_json::{Value, json};
+
 use crate::arm::{Arm, Error, ResourceId};
 use crate::tags::Tags;
 
@@ -36,10 +39,20 @@ const NETWORK_API_VERSION: &str = "2024-03-01";
 pub struct Home {
     pub group: ResourceId,
     pub location: String,
+    pub extended_location: Option<ExtendedLocation>,
     pub tags: Tags,
 }
 
 impl Home {
+    /// Adds the location to a body, and the edge zone if there is one.
+    fn place(&self, mut body: Value) -> Value {
+        body["location"] = json!(self.location);
+        if let Some(edge_zone) = &self.extended_location {
+            body["extendedLocation"] = json!(edge_zone);
+        }
+        body
+    }
+
     /// Whether a resource exists and is ours. A child without tags is ours if its parent is.
     async fn owns(&self, arm: &Arm, id: &ResourceId, api_version: &str) -> Result<bool, Error> {
         Ok(arm.get(id, api_version, &[]).await?.is_some_and(|existing| self.tags.check_owner(&existing).is_ok()))

@@ -70,13 +70,12 @@ impl Vm<'_> {
         properties["osProfile"]["computerName"] = json!(self.name);
         properties["osProfile"]["allowExtensionOperations"] = json!(self.allow_extensions);
         properties["storageProfile"]["osDisk"]["name"] = json!(self.os_disk_name());
-        compact(&json!({
-            "location": self.home.location,
+        self.home.place(compact(&json!({
             "zones": self.zone.map(|zone| [zone]),
             "identity": identity_body(&self.profile.identities()),
             "plan": self.profile.plan(),
             "properties": properties,
-        }))
+        })))
     }
 
     fn os_disk_name(&self) -> String {

@@ -65,7 +65,8 @@ impl Rig {
         let azure = Azure::new(options).unwrap();
         let arm = azure.client("main", login(Method::WorkloadIdentity), "AzurePublicCloud").unwrap();
         let tags = Tags::owned_by("demo", "default", "AzureCluster", "demo");
-        let home = Home { group: ResourceId::group(SUBSCRIPTION, "demo"), location: "eastus".into(), tags };
+        let group = ResourceId::group(SUBSCRIPTION, "demo");
+        let home = Home { group, location: "eastus".into(), extended_location: None, tags };
         Self { sim, azure, arm, home, token_file, operations: Operations::default() }
     }
 

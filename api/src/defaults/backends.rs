@@ -1,0 +1,47 @@
+//! The load-balancer pools that a cluster's machines join.
+
+use super::ResolvedCluster;
+use crate::LoadBalancer;
+
+/// A backend pool and its load balancer, by name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backend {
+    pub balancer: String,
+    pub pool: String,
+}
+
+impl Backend {
+    fn of(balancer: &LoadBalancer) -> Self {
+        Self { balancer: balancer.name.clone(), pool: balancer.backend_pool.name.clone() }
+    }
+}
+
+impl ResolvedCluster {
+    pub fn has_ipv6(&self) -> bool {
+        self.spec.network_spec.vnet.cidr_blocks.iter().any(|range| range.contains(':'))
+    }
+
+    /// The second load balancer of a public API server that also has a private address.
+    pub fn internal_api_server_backend(&self) -> Option<Backend> {
+        let balancer = self.spec.network_spec.api_server_lb.as_ref().filter(|balancer| balancer.type_ == "Public")?;
+        let has_private_address = balancer.frontend_ips.iter().any(|frontend| !frontend.private_ip.is_empty());
+        has_private_address.then(|| Backend {
+            balancer: format!("{}-internal", balancer.name),
+            pool: format!("{}-internal", balancer.backend_pool.name),
+        })
+    }
+
+    pub fn control_plane_backends(&self) -> Vec<Backend> {
+        let network = &self.spec.network_spec;
+        let balancers = network.control_plane_outbound_lb.iter().chain(&network.api_server_lb);
+        balancers.map(Backend::of).chain(self.internal_api_server_backend()).collect()
+    }
+
+    pub fn node_outbound_backend(&self) -> Option<Backend> {
+        self.spec.network_spec.node_outbound_lb.as_ref().map(Backend::of)
+    }
+
+    pub fn has_nat_gateway(&self, subnet: &str) -> bool {
+        self.spec.network_spec.subnets.iter().any(|known| known.name == subnet && !known.nat_gateway.name.is_empty())
+    }
+}
