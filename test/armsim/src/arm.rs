@@ -9,7 +9,7 @@ use crate::{
     groups,
     json::{Json, guid},
     message::{Reply, Request},
-    network, roles,
+    network, private_dns, roles,
     route::{Kind, Route},
     tags,
     world::{Resource, World},
@@ -39,7 +39,7 @@ impl World {
             ("GET", Route::Groups { subscription }) => self.list(request, &subscription, |kind| kind == Kind::Group),
             ("GET", Route::GroupContents { group }) => {
                 groups::enter(self, request, &group)?;
-                self.list(request, &group, |kind| kind != Kind::Instance)
+                self.list(request, &group, |kind| !matches!(kind, Kind::Instance | Kind::ARecord | Kind::AaaaRecord))
             }
             ("GET", Route::Collection { group, kind }) => {
                 groups::enter(self, request, &group)?;
@@ -58,6 +58,7 @@ impl World {
                     ("GET", []) => Ok(Reply::ok(self.render(self.require(&address)?, request.expands("instanceView")))),
                     ("DELETE", []) if self.get(&address.id).is_none() => Ok(Reply::empty(204)),
                     _ if address.kind.is_network() => network::serve(self, request, &address, &rest),
+                    _ if address.kind == Kind::DnsZone => private_dns::serve(self, request, &address, &rest),
                     _ => compute::serve(self, request, &address, &rest),
                 }
             }
@@ -79,6 +80,7 @@ impl World {
         match resource.kind {
             kind if kind.is_network() => network::render(self, resource),
             kind if kind.is_compute() => compute::render(self, resource, with_instance_view),
+            Kind::DnsZone => private_dns::render_zone(self, resource),
             _ => resource.body.clone(),
         }
     }
@@ -131,14 +133,39 @@ pub fn check_envelope(body: &mut Value, existing: Option<&Resource>) -> ArmResul
         let message = format!("{} already exists in location '{}'.", existing.id(), existing.location());
         return Err(ArmError::new(409, code, message));
     }
-    let zones = catalogue::zones_of(&location).ok_or_else(|| {
+    check_zones(&location, &body["zones"])?;
+    check_edge_zone(body, existing)?;
+    body["location"] = json!(location);
+    tags::check(&body["tags"])
+}
+
+pub fn check_zones(location: &str, wanted: &Value) -> ArmResult<()> {
+    let zones = catalogue::zones_of(location).ok_or_else(|| {
         let message = format!("The provided location '{location}' is not available.");
         ArmError::bad_request("LocationNotAvailableForResourceType", message)
     })?;
-    if let Some(zone) = body["zones"].items().iter().find(|zone| !zones.contains(&zone.text())) {
+    if let Some(zone) = wanted.items().iter().find(|zone| !zones.contains(&zone.text())) {
         let code = if zones.is_empty() { "LocationNotSupportAvailabilityZones" } else { "InvalidAvailabilityZone" };
         return Err(ArmError::bad_request(code, format!("Location '{location}' has no availability zone {zone}.")));
     }
-    body["location"] = json!(location);
-    tags::check(&body["tags"])
+    Ok(())
+}
+
+fn check_edge_zone(body: &Value, existing: Option<&Resource>) -> ArmResult<()> {
+    let refuse = |message: &str| Err(ArmError::bad_request("InvalidExtendedLocation", message));
+    if existing.is_some_and(|existing| edge_zone(&existing.body) != edge_zone(body)) {
+        return refuse("The extended location of a resource cannot change.");
+    }
+    match body.get("extendedLocation") {
+        Some(given) if given["name"].text().is_empty() || given["type"].is_null() => {
+            refuse("An extended location needs a name and a type.")
+        }
+        Some(_) if !body["zones"].items().is_empty() => refuse("An edge zone has no availability zones."),
+        _ => Ok(()),
+    }
+}
+
+/// The name of a resource's edge zone in lower case, or "" if it is in the region itself.
+pub fn edge_zone(body: &Value) -> String {
+    body["extendedLocation"]["name"].text().to_ascii_lowercase()
 }

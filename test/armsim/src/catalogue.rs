@@ -13,6 +13,7 @@ use crate::{
 const ZONAL_LOCATIONS: &str = "australiaeast canadacentral centralus chinanorth3 eastus eastus2 northeurope \
                                southcentralus southeastasia uksouth usgovvirginia westeurope westus2 westus3";
 const ZONELESS_LOCATIONS: &str = "northcentralus westcentralus westus";
+const TWO_FAULT_DOMAINS: &str = "australiaeast southeastasia uksouth westcentralus";
 
 /// `None` for a location that does not exist.
 pub fn zones_of(location: &str) -> Option<&'static [&'static str]> {
@@ -33,12 +34,13 @@ impl Default for Catalogue {
         let mut entries = vec![];
         for location in ZONAL_LOCATIONS.split(' ').chain(ZONELESS_LOCATIONS.split(' ')) {
             entries.extend(include_str!("sizes.txt").lines().skip(1).filter_map(|row| size_entry(row, location)));
+            let fault_domains = if TWO_FAULT_DOMAINS.split(' ').any(|it| it == location) { "2" } else { "3" };
             entries.push(json!({
                 "resourceType": "availabilitySets",
                 "name": "Aligned",
                 "locations": [location],
                 "locationInfo": [{"location": location, "zones": [], "zoneDetails": []}],
-                "capabilities": [{"name": "MaximumPlatformFaultDomainCount", "value": "3"}],
+                "capabilities": [{"name": "MaximumPlatformFaultDomainCount", "value": fault_domains}],
                 "restrictions": [],
             }));
         }
@@ -64,12 +66,21 @@ impl Catalogue {
     }
 
     pub fn size(&self, location: &str, name: &str) -> Option<Size<'_>> {
+        self.find("virtualMachines", location, name).map(Size)
+    }
+
+    /// For an availability set of this SKU.
+    pub fn most_fault_domains(&self, location: &str, sku: &str) -> Option<u64> {
+        capability(self.find("availabilitySets", location, sku)?, "MaximumPlatformFaultDomainCount").parse().ok()
+    }
+
+    fn find(&self, resource_type: &str, location: &str, name: &str) -> Option<&Value> {
         let is_wanted = |entry: &&Value| {
-            entry["resourceType"] == "virtualMachines"
+            entry["resourceType"] == resource_type
                 && entry["name"].text().eq_ignore_ascii_case(name)
                 && has(&entry["locations"], location)
         };
-        self.0.iter().find(is_wanted).map(Size)
+        self.0.iter().find(is_wanted)
     }
 }
 
@@ -83,6 +94,10 @@ impl Size<'_> {
 
     pub fn supports(&self, name: &str) -> bool {
         capability(self.0, name) == "True"
+    }
+
+    pub fn is_confidential(&self) -> bool {
+        !capability(self.0, "ConfidentialComputingType").is_empty()
     }
 
     pub fn supports_in_zone(&self, name: &str, zone: &str) -> bool {
@@ -116,7 +131,7 @@ fn capability<'a>(holder: &'a Value, name: &str) -> &'a str {
 
 fn size_entry(row: &str, location: &str) -> Option<Value> {
     let columns: Vec<&str> = row.split_whitespace().collect();
-    let [name, family, cpus, memory, disks, nics, temporary, cache, traits @ ..] = columns.as_slice() else {
+    let [name, family, cpus, memory, disks, nics, temporary, cache, _price, traits @ ..] = columns.as_slice() else {
         return None;
     };
     let zones = zones_of(location)?;
@@ -126,7 +141,8 @@ fn size_entry(row: &str, location: &str) -> Option<Value> {
         Some(list.split(',').collect::<Vec<_>>())
     };
     let is_arm = traits.contains(&"arm64");
-    let generations = if is_arm {
+    let is_confidential = traits.contains(&"confidential");
+    let generations = if is_arm || is_confidential {
         "V2"
     } else if traits.contains(&"gen1") {
         "V1"
@@ -153,6 +169,7 @@ fn size_entry(row: &str, location: &str) -> Option<Value> {
     ];
     capabilities.extend((*cache != "0").then_some(("CachedDiskBytes", cache_bytes.as_str())));
     capabilities.extend(traits.contains(&"gpu").then_some(("GPUs", "1")));
+    capabilities.extend(is_confidential.then_some(("ConfidentialComputingType", "SNP")));
     capabilities.extend((generations != "V1,V2").then_some(("TrustedLaunchDisabled", "True")));
 
     let restriction = |kind: &str, info: Value| {
@@ -174,7 +191,8 @@ fn size_entry(row: &str, location: &str) -> Option<Value> {
         "name": name,
         "tier": "Standard",
         "size": name.trim_start_matches("Standard_"),
-        "family": family,
+        // Some families have spaces in their names, which the table writes as `+`.
+        "family": family.replace('+', " "),
         "locations": [location],
         "locationInfo": [{"location": location, "zones": zones, "zoneDetails": Vec::from_iter(ultra)}],
         "capabilities": capabilities.iter().map(|(name,

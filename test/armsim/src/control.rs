@@ -47,6 +47,13 @@ struct SlowEviction {
     ms: Option<u64>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct AppCertificate {
+    client_id: String,
+    pem: String,
+}
+
 pub fn serve(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<Reply> {
     let body = match (request.method.as_str(), route) {
         ("GET", ["requests"]) => json!(sim.requests()),
@@ -80,6 +87,10 @@ fn act(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<()> {
         ("DELETE", ["operations"]) => sim.forget_operations(),
         ("PUT", ["stock"]) => sim.set_stock(read(request)?),
         ("POST", ["apps"]) => sim.register_app(read(request)?),
+        ("POST", ["certificates"]) => {
+            let AppCertificate { client_id, pem } = read(request)?;
+            sim.register_certificate(&client_id, &pem).map_err(invalid)?;
+        }
         ("POST", [verb @ ("evict" | "remove")]) => {
             let Subject { id } = read(request)?;
             sim.world.lock().take_vm(&id, *verb == "evict")?;

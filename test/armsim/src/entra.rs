@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
+    assertions::{Assertion, Certificate},
     error::{ArmError, ArmResult},
     json::{guid, now},
     message::{Reply, Request},
@@ -43,16 +44,26 @@ struct Token {
 #[derive(Default)]
 pub struct Entra {
     apps: Vec<App>,
+    /// Keyed by lower-case client ID.
+    certificates: HashMap<String, Vec<Certificate>>,
     tokens: HashMap<String, Token>,
     pub issued: BTreeMap<String, u64>,
 }
 
 impl Entra {
     pub fn register(&mut self, app: App) {
+        self.certificates.remove(&app.client_id.to_ascii_lowercase());
         match self.apps.iter_mut().find(|known| known.client_id.eq_ignore_ascii_case(&app.client_id)) {
             Some(known) => *known = app,
             None => self.apps.push(app),
         }
+    }
+
+    pub fn register_certificate(&mut self, client_id: &str, pem: &str) -> anyhow::Result<()> {
+        let is_known = self.apps.iter().any(|app| app.client_id.eq_ignore_ascii_case(client_id));
+        anyhow::ensure!(is_known, "no app has the client ID {client_id}");
+        self.certificates.entry(client_id.to_ascii_lowercase()).or_default().push(Certificate::from_pem(pem)?);
+        Ok(())
     }
 
     pub fn expire_tokens(&mut self) {
@@ -128,9 +139,17 @@ impl Entra {
             {
                 Ok(app.client_id.clone())
             }
-            (None, Some(_)) => {
-                let message = "No matching federated identity record found for the presented assertion.";
-                Err(refusal(401, "invalid_client", 700213, message))
+            (None, Some(assertion)) => {
+                let is_jwt = field("client_assertion_type")? == ASSERTION_TYPE;
+                let assertion = Assertion::parse(assertion).filter(|_| is_jwt).ok_or_else(|| {
+                    let message = "No matching federated identity record found for the presented assertion.";
+                    refusal(401, "invalid_client", 700213, message)
+                })?;
+                let certificates = self.certificates.get(&client_id.to_ascii_lowercase());
+                assertion
+                    .verify(certificates.map_or(&[], Vec::as_slice), client_id, &format!("{origin}{}", request.path))
+                    .map(|()| app.client_id.clone())
+                    .map_err(|(number, message)| refusal(401, "invalid_client", number, message))
             }
             (None, None) => {
                 let message = "The request body must contain 'client_assertion' or 'client_secret'.";

@@ -40,6 +40,10 @@ impl ArmError {
         Self::new(404, "NotFound", format!("Resource {id} not found."))
     }
 
+    pub fn parent_not_found(id: &str) -> Self {
+        Self::new(404, "ParentResourceNotFound", format!("The parent resource '{id}' could not be found."))
+    }
+
     /// Says that the gap is the simulator's, so that nobody mistakes it for Azure's answer.
     pub fn not_simulated(what: impl std::fmt::Display) -> Self {
         Self::bad_request("NotSimulated", format!("armsim does not simulate {what}."))

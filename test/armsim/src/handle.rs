@@ -44,7 +44,7 @@ impl ArmSim {
         self.world.lock().journal.vm_events.clone()
     }
 
-    /// Every group, resource, subnet, inbound NAT rule, instance and role assignment, each as its GET returns it.
+    /// Every group, resource, subnet, peering, inbound NAT rule, instance and role assignment, as its GET returns it.
     pub fn resources(&self) -> Vec<Value> {
         let world = self.world.lock();
         let with_children = |body: Value| {
@@ -150,6 +150,11 @@ impl ArmSim {
     /// Adds an app, or replaces the one with its client ID.
     pub fn register_app(&self, app: App) {
         self.world.lock().entra.register(app);
+    }
+
+    /// Lets a registered app sign in with the RSA key of the first certificate in `pem`, until the app is replaced.
+    pub fn register_certificate(&self, client_id: &str, pem: &str) -> Result<()> {
+        self.world.lock().entra.register_certificate(client_id, pem)
     }
 
     /// Counts by client ID.

@@ -3,6 +3,7 @@
 //! It shares no code or types with the provider, so that one mistake cannot live in both.
 
 mod arm;
+mod assertions;
 mod catalogue;
 mod compute;
 mod control;
@@ -19,6 +20,7 @@ mod message;
 mod network;
 mod operations;
 mod paging;
+mod private_dns;
 mod references;
 mod roles;
 mod route;

@@ -168,6 +168,12 @@ impl World {
         if record.kind == Kind::Group {
             return reply.header("location", format!("{subscription}/operationresults/{id}?{query}"));
         }
+        if record.kind.is_private_dns() {
+            let base = format!("{}{}/providers/Microsoft.Network", self.origin, id_prefix(&record.subject, 4));
+            return reply
+                .header("azure-asyncoperation", format!("{base}/privateDnsOperationStatuses/{id}?{query}"))
+                .header("location", format!("{base}/privateDnsOperationResults/{id}?{query}"));
+        }
         let provider = if record.kind.is_network() { "Microsoft.Network" } else { "Microsoft.Compute" };
         let region = format!("{subscription}/providers/{provider}/locations/{}", record.location);
         let reply = reply.header("azure-asyncoperation", format!("{region}/operations/{id}?{query}"));

@@ -3,11 +3,16 @@
 use serde_json::Value;
 
 use crate::{
+    arm::edge_zone,
     error::{ArmError, ArmResult},
     json::Json,
     route::{Kind, id_prefix, is_within},
     world::{Resource, World},
 };
+
+/// These hold free-form JSON, name types that are not looked up, or leave their target free to be deleted.
+const NOT_FOLLOWED: [&str; 6] =
+    ["settings", "protectedSettings", "storageProfile", "osProfile", "securityProfile", "remoteVirtualNetwork"];
 
 #[derive(Clone)]
 pub struct Reference {
@@ -33,9 +38,7 @@ fn walk(value: &Value, holder: &str, found: &mut Vec<Reference>) {
                 Some(id) => found.push(Reference { target: id.into(), holder: holder.into() }),
                 None => {}
             }
-            // These hold free-form JSON, or name types that are not looked up.
-            let skipped = ["settings", "protectedSettings", "storageProfile", "osProfile", "securityProfile"];
-            for (_, child) in fields.iter().filter(|(name, _)| !skipped.contains(&name.as_str())) {
+            for (_, child) in fields.iter().filter(|(name, _)| !NOT_FOLLOWED.contains(&name.as_str())) {
                 walk(child, holder, found);
             }
         }
@@ -74,24 +77,19 @@ impl World {
             }
             let is_own = is_within(&target, id);
             let owner = if is_own { Some(resource) } else { self.get(id_prefix(&target, 8)) };
-            let found = owner
-                .filter(|owner| owner.location() == resource.location())
-                .and_then(|owner| part(&owner.body, &target));
+            let found =
+                owner.filter(|owner| is_in_same_place(owner, resource)).and_then(|owner| part(&owner.body, &target));
             let Some(found) = found else {
                 let message = format!(
                     "Resource {target} referenced by resource {id} was not found. \
-                     Make sure that it exists, and that both resources are in the same region."
+                     Make sure that it exists, and that both resources are in the same region and edge zone."
                 );
                 return Err(ArmError::bad_request("InvalidResourceReference", message));
             };
             let state = found["properties"]["provisioningState"].text();
             let is_new = || !self.get(id).is_some_and(|old| old.references.iter().any(|had| had.target == target));
-            if !is_own && state != "Succeeded" && is_new() {
-                let message = format!(
-                    "Cannot proceed with operation because resource {target} used by resource {id} \
-                     is not in Succeeded state. Resource is in {state} state."
-                );
-                return Err(retryable(ArmError::new(429, "ReferencedResourceNotProvisioned", message)));
+            if !is_own && owner.is_some_and(|it| it.kind.is_network()) && state != "Succeeded" && is_new() {
+                return Err(not_provisioned(&target, id, state));
             }
         }
         Ok(())
@@ -107,12 +105,26 @@ impl World {
             Kind::NatGateway => "CannotDeleteNatGatewayAssociatedToSubnet",
             Kind::PublicIp => "PublicIPAddressCannotBeDeleted",
             Kind::Nic => "NicInUse",
+            Kind::ApplicationSecurityGroup => "InUseApplicationSecurityGroupCannotBeDeleted",
             _ if holder.contains(Kind::ScaleSet.type_name()) => "LoadBalancerInUseByVirtualMachineScaleSet",
             _ if target.to_ascii_lowercase().contains("/inboundnatrules/") => "InboundNatRuleInUse",
             _ => "LoadBalancerBackendAddressPoolInUse",
         };
         Err(ArmError::bad_request(code, format!("{target} is in use by {holder} and cannot be deleted.")))
     }
+}
+
+fn is_in_same_place(a: &Resource, b: &Resource) -> bool {
+    let is_bound = a.kind.follows_edge_zones() && b.kind.follows_edge_zones();
+    a.location() == b.location() && (!is_bound || edge_zone(&a.body) == edge_zone(&b.body))
+}
+
+pub fn not_provisioned(target: &str, user: &str, state: &str) -> ArmError {
+    let message = format!(
+        "Cannot proceed with operation because resource {target} used by resource {user} \
+         is not in Succeeded state. Resource is in {state} state."
+    );
+    retryable(ArmError::new(429, "ReferencedResourceNotProvisioned", message))
 }
 
 pub fn retryable(cause: ArmError) -> ArmError {

@@ -16,6 +16,15 @@ pub enum Kind {
     PublicIp,
     LoadBalancer,
     Nic,
+    ApplicationSecurityGroup,
+    Bastion,
+    PrivateEndpoint,
+    DnsZone,
+    DnsLink,
+    ARecord,
+    AaaaRecord,
+    AvailabilitySet,
+    ReservationGroup,
     Disk,
     Vm,
     Extension,
@@ -23,7 +32,7 @@ pub enum Kind {
     Instance,
 }
 
-const TYPES: [(Kind, &str); 14] = [
+const TYPES: [(Kind, &str); 23] = [
     (Kind::Group, "Microsoft.Resources/resourceGroups"),
     (Kind::Identity, "Microsoft.ManagedIdentity/userAssignedIdentities"),
     (Kind::VirtualNetwork, "Microsoft.Network/virtualNetworks"),
@@ -33,6 +42,15 @@ const TYPES: [(Kind, &str); 14] = [
     (Kind::PublicIp, "Microsoft.Network/publicIPAddresses"),
     (Kind::LoadBalancer, "Microsoft.Network/loadBalancers"),
     (Kind::Nic, "Microsoft.Network/networkInterfaces"),
+    (Kind::ApplicationSecurityGroup, "Microsoft.Network/applicationSecurityGroups"),
+    (Kind::Bastion, "Microsoft.Network/bastionHosts"),
+    (Kind::PrivateEndpoint, "Microsoft.Network/privateEndpoints"),
+    (Kind::DnsZone, "Microsoft.Network/privateDnsZones"),
+    (Kind::DnsLink, "Microsoft.Network/privateDnsZones/virtualNetworkLinks"),
+    (Kind::ARecord, "Microsoft.Network/privateDnsZones/A"),
+    (Kind::AaaaRecord, "Microsoft.Network/privateDnsZones/AAAA"),
+    (Kind::AvailabilitySet, "Microsoft.Compute/availabilitySets"),
+    (Kind::ReservationGroup, "Microsoft.Compute/capacityReservationGroups"),
     (Kind::Disk, "Microsoft.Compute/disks"),
     (Kind::Vm, "Microsoft.Compute/virtualMachines"),
     (Kind::Extension, "Microsoft.Compute/virtualMachines/extensions"),
@@ -44,6 +62,7 @@ const RESOURCES_VERSIONS: &str = "2019-10-01 2020-06-01 2021-04-01 2022-09-01 20
 const IDENTITY_VERSIONS: &str = "2018-11-30 2023-01-31 2024-11-30";
 const ROLE_VERSIONS: &str = "2022-04-01";
 const SKU_VERSIONS: &str = "2019-04-01 2021-07-01";
+const PRIVATE_DNS_VERSIONS: &str = "2018-09-01 2020-01-01 2020-06-01 2024-06-01";
 const DISK_VERSIONS: &str = "2022-07-02 2023-01-02 2023-04-02 2023-10-02 2024-03-02 2025-01-02";
 const COMPUTE_VERSIONS: &str =
     "2022-03-01 2023-03-01 2023-07-01 2023-09-01 2024-03-01 2024-07-01 2024-11-01 2025-04-01";
@@ -55,8 +74,21 @@ impl Kind {
         TYPES.iter().find(|(kind, _)| *kind == self).map_or("", |(_, name)| name)
     }
 
+    /// Private DNS shares the namespace, but is a service of its own.
     pub fn is_network(self) -> bool {
-        self.type_name().starts_with("Microsoft.Network/")
+        self.type_name().starts_with("Microsoft.Network/") && !self.is_private_dns()
+    }
+
+    pub fn is_private_dns(self) -> bool {
+        matches!(self, Self::DnsZone | Self::DnsLink | Self::ARecord | Self::AaaaRecord)
+    }
+
+    /// References between such resources cannot leave an edge zone, nor enter one.
+    pub fn follows_edge_zones(self) -> bool {
+        matches!(
+            self,
+            Self::VirtualNetwork | Self::PublicIp | Self::LoadBalancer | Self::Nic | Self::Vm | Self::ScaleSet
+        )
     }
 
     pub fn is_compute(self) -> bool {
@@ -68,6 +100,7 @@ impl Kind {
             Self::Group => RESOURCES_VERSIONS,
             Self::Identity => IDENTITY_VERSIONS,
             Self::Disk => DISK_VERSIONS,
+            Self::DnsZone => PRIVATE_DNS_VERSIONS,
             _ if self.is_network() => NETWORK_VERSIONS,
             _ => COMPUTE_VERSIONS,
         }
@@ -179,6 +212,12 @@ impl Route {
                 Self::Operation { id: (*id).into(), is_result: request.parameter("monitor") == Some("true") }
             }
             ["providers", _, "locations", _, "operationresults", id] | ["operationresults", id] => {
+                Self::Operation { id: (*id).into(), is_result: true }
+            }
+            ["resourcegroups", _, "providers", _, "privatednsoperationstatuses", id] => {
+                Self::Operation { id: (*id).into(), is_result: false }
+            }
+            ["resourcegroups", _, "providers", _, "privatednsoperationresults", id] => {
                 Self::Operation { id: (*id).into(), is_result: true }
             }
             ["resourcegroups"] => Self::Groups { subscription: format!("/subscriptions/{subscription}") },

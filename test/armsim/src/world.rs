@@ -1,6 +1,6 @@
 //! All state of the simulated cloud.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, net::IpAddr, time::Instant};
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,9 @@ use crate::{
     guest::Guests,
     journal::Journal,
     json::{Json, guid},
+    network,
     operations::Operations,
+    private_dns,
     references::{self, Reference},
     roles::Roles,
     route::{Address, Kind, id_prefix, last_segment},
@@ -45,6 +47,8 @@ pub struct Hidden {
     pub principal_since: Option<Instant>,
     /// The capacity that reads of a scale set still show, and when its deletes last ended.
     pub stale_capacity: Option<(u64, Instant)>,
+    /// A Uniform instance's private addresses, each with the lower-case ID of its subnet.
+    pub addresses: Vec<(String, IpAddr)>,
 }
 
 #[derive(Clone)]
@@ -113,6 +117,8 @@ impl Resource {
     pub fn raise_etag(&mut self) {
         if self.kind.is_network() {
             self.body["etag"] = json!(format!("W/\"{}\"", guid()));
+        } else if self.kind.is_private_dns() {
+            self.body["etag"] = json!(guid());
         } else if matches!(self.kind, Kind::Vm | Kind::ScaleSet | Kind::Instance) {
             let count: u64 = self.body["etag"].text().trim_matches('"').parse().unwrap_or(0);
             self.body["etag"] = json!(format!("\"{}\"", count + 1));
@@ -155,7 +161,10 @@ impl World {
     }
 
     pub fn store(&mut self, mut resource: Resource) {
-        resource.references = references::collect(&resource.body);
+        // A link does not keep its virtual network from being deleted.
+        if resource.kind != Kind::DnsLink {
+            resource.references = references::collect(&resource.body);
+        }
         self.resources.insert(resource.id().to_ascii_lowercase(), resource);
     }
 
@@ -184,9 +193,14 @@ impl World {
     /// Removes a resource and everything below it, and stops the VMs among them.
     pub fn remove(&mut self, id: &str) {
         self.roles.remove_within(id);
+        let may_hold_networks = self.get(id).is_some_and(|it| matches!(it.kind, Kind::Group | Kind::VirtualNetwork));
         for id in self.family(id) {
             self.note_deleted(&id);
             self.resources.remove(&id.to_ascii_lowercase());
+        }
+        if may_hold_networks {
+            private_dns::unlink_within(self, id);
+            network::refresh_peerings(self);
         }
     }
 }

@@ -50,6 +50,7 @@ pub fn endpoints(workspace: &Workspace, armsim: &ArmSim) -> BTreeMap<String, Str
         ("AZURE_AUTHORITY_HOST", armsim.url().to_owned()),
         ("AZURE_RESOURCE_MANAGER_ENDPOINT", armsim.url().to_owned()),
         ("AZURE_IMDS_ENDPOINT", armsim.url().to_owned()),
+        ("AZURE_RETAIL_PRICES_ENDPOINT", format!("{}/api/retail/prices", armsim.url())),
         ("AZURE_CA_FILE", workspace.path(CA_FILE)),
         ("AZURE_FEDERATED_TOKEN_FILE", workspace.path(TOKEN_FILE)),
     ];

@@ -54,6 +54,7 @@ pub fn attach(world: &mut World, vm: &Resource, before: Option<&Resource>) {
         }
         let mut body = json!({
             "location": vm.location(),
+            "extendedLocation": vm.body["extendedLocation"],
             "managedBy": vm.id(),
             "sku": {"name": disk["managedDisk"]["storageAccountType"]},
             "zones": vm.body["zones"],

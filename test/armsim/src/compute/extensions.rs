@@ -1,6 +1,6 @@
 //! VM extensions. They run nothing, and succeed unless a fault says otherwise.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{UPDATE_SECONDS, accept, check_not_deleting, render};
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub fn serve(world: &mut World, request: &Request, address: &Address, name: &[&str]) -> ArmResult<Reply> {
-    let vm = world.get(&address.id).cloned().ok_or_else(|| parent_not_found(address))?;
+    let vm = world.get(&address.id).cloned().ok_or_else(|| ArmError::parent_not_found(&address.id))?;
     let id = format!("{}/extensions/{}", vm.id(), name.join("/"));
     match (request.method.as_str(), name, world.get(&id).cloned()) {
         ("GET", [], _) => world.list(request, vm.id(), |kind| kind == Kind::Extension),
@@ -27,7 +27,9 @@ pub fn serve(world: &mut World, request: &Request, address: &Address, name: &[&s
         ("PUT", [name], existing) => {
             let mut body = schema::COMPUTE.read(request, "VirtualMachineExtension")?;
             check_name(name, 80)?;
-            check_envelope(&mut body, Some(&vm))?;
+            // An extension is in its VM's location, but never names an edge zone.
+            let place = Resource::new(Kind::Vm, vm.id(), json!({"location": vm.location()}));
+            check_envelope(&mut body, Some(&place))?;
             check(&body["properties"])?;
             check_runnable(&vm)?;
             let mut extension = Resource::new(Kind::Extension, &id, body);
@@ -39,10 +41,6 @@ pub fn serve(world: &mut World, request: &Request, address: &Address, name: &[&s
         }
         _ => Err(request.unsupported()),
     }
-}
-
-pub fn parent_not_found(parent: &Address) -> ArmError {
-    ArmError::new(404, "ParentResourceNotFound", format!("The parent resource '{}' could not be found.", parent.id))
 }
 
 pub fn check(properties: &Value) -> ArmResult<()> {

@@ -42,6 +42,7 @@ pub fn add(world: &mut World, set: &Resource, zone: Option<&str>, ordinal: u64) 
     let mut body = json!({
         "location": set.location(),
         "zones": zone.map(|zone| [zone]),
+        "extendedLocation": set.body["extendedLocation"],
         "tags": set.body["tags"],
         "plan": set.body["plan"],
         "identity": set.body["identity"],
@@ -74,7 +75,9 @@ fn add_nics(world: &mut World, vm: &mut Resource, network_profile: &Value) -> Ar
         let mut properties = configuration["properties"].clone();
         let is_primary = properties.remove_field("primary") == Some(json!(true)) || configurations.len() == 1;
         let delete_option = properties.remove_field("deleteOption");
-        network::add_nic(world, &id, json!({"location": vm.location(), "properties": properties}))?;
+        let mut nic = json!({"location": vm.location(), "extendedLocation": vm.body["extendedLocation"], "properties": properties});
+        drop_nulls(&mut nic);
+        network::add_nic(world, &id, nic)?;
         links.push(json!({"id": id, "properties": {"primary": is_primary, "deleteOption": delete_option}}));
         // At once, so that this NIC goes with the VM even if the next one fails.
         vm.body["properties"]["networkProfile"]["networkInterfaces"] = json!(links);

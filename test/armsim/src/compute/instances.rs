@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{UPDATE_SECONDS, check_not_deleting, extensions::parent_not_found, flexible, render, view, vms, zones};
+use super::{UPDATE_SECONDS, check_not_deleting, flexible, render, view, vms, zones};
 use crate::{
     error::{ArmError, ArmResult},
     journal::VmEventKind,
     json::{Json, drop_nulls, guid, now},
     message::{Reply, Request},
+    network,
     route::{Address, Kind, last_segment},
     schema,
     world::{Resource, World},
@@ -48,7 +49,7 @@ fn count_in_zone(world: &World, set: &Resource, zone: &Value) -> usize {
 }
 
 pub fn serve(world: &mut World, request: &Request, address: &Address, tail: &[&str], seconds: u32) -> ArmResult<Reply> {
-    let set = world.get(&address.id).cloned().ok_or_else(|| parent_not_found(address))?;
+    let set = world.get(&address.id).cloned().ok_or_else(|| ArmError::parent_not_found(&address.id))?;
     let method = request.method.as_str();
     if set.is_flexible() {
         return match (method, tail) {
@@ -114,6 +115,7 @@ fn add_uniform(world: &mut World, set: &mut Resource, zone: Option<&str>) -> Str
     set.hidden.next_instance_id = set.hidden.next_instance_id.max(number + 1 + number % 2);
     let body = json!({
         "location": set.location(),
+        "extendedLocation": set.body["extendedLocation"],
         "instanceId": number.to_string(),
         "zones": zone.map(|zone| [zone]),
         "properties": {"vmId": guid(), "timeCreated": now()},
@@ -122,6 +124,7 @@ fn add_uniform(world: &mut World, set: &mut Resource, zone: Option<&str>) -> Str
     instance.body["name"] = json!(format!("{}_{number}", set.body["name"].text()));
     apply_model(set, &mut instance, "Creating");
     instance.hidden.ordinal = number;
+    instance.hidden.doom = network::allot_to_instance(world, &mut instance).err();
     world.store(instance);
     instance_id(set, number)
 }

@@ -1,5 +1,6 @@
 //! Microsoft.Compute.
 
+mod availability_sets;
 mod disks;
 mod extensions;
 mod flexible;
@@ -8,7 +9,9 @@ mod mishaps;
 mod orchestration;
 mod power;
 mod profile;
+mod reservations;
 mod scale_sets;
+mod security;
 mod view;
 mod vms;
 mod windows;
@@ -40,6 +43,10 @@ pub fn serve(world: &mut World, request: &Request, address: &Address, rest: &[&s
     let tail = rest.get(1..).unwrap_or_default();
     let delete_seconds = if request.parameter("forceDeletion") == Some("true") { 10 } else { DELETE_SECONDS };
     match (address.kind, request.method.as_str(), action.as_str(), tail) {
+        (Kind::AvailabilitySet, "PUT", "", []) => availability_sets::put(world, request, address),
+        (Kind::AvailabilitySet, "DELETE", "", []) => availability_sets::delete(world, address),
+        (Kind::ReservationGroup, "PUT", "", []) => reservations::put(world, request, address),
+        (Kind::ReservationGroup, "DELETE", "", []) => reservations::delete(world, address),
         (Kind::Disk, "DELETE", "", []) => disks::delete(world, request, address),
         (Kind::Vm, "PUT" | "PATCH", "", []) => vms::write(world, request, address),
         (Kind::Vm, "DELETE", "", []) => {
@@ -77,6 +84,9 @@ fn merged(
     existing.map_or(Ok(()), check_not_deleting)?;
     if let Some(existing) = existing.filter(|_| is_patch) {
         given["location"] = existing.body["location"].clone();
+        if let Some(edge_zone) = existing.body.get("extendedLocation") {
+            given["extendedLocation"] = edge_zone.clone();
+        }
     }
     check_envelope(&mut given, existing)?;
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::windows;
+use super::{reservations, security, windows};
 use crate::{
     catalogue::Size,
     error::{ArmError, ArmResult},
@@ -47,6 +47,8 @@ pub fn complete(world: &World, profile: &mut Value, demand: &Demand) -> ArmResul
     complete_os(&mut profile["osProfile"], is_windows)?;
     complete_priority(profile)?;
     check_features(profile, demand, &size)?;
+    security::check(profile, &size)?;
+    reservations::check_use(world, profile, demand)?;
     let boot = &profile["diagnosticsProfile"]["bootDiagnostics"];
     if boot["storageUri"].as_str().is_some_and(|uri| url::Url::parse(uri).is_err()) {
         return Err(ArmError::invalid_parameter("bootDiagnostics.storageUri", "The storage URI is invalid."));
@@ -54,7 +56,7 @@ pub fn complete(world: &World, profile: &mut Value, demand: &Demand) -> ArmResul
     Ok(())
 }
 
-fn find_size<'a>(world: &'a World, demand: &Demand) -> ArmResult<Size<'a>> {
+pub fn find_size<'a>(world: &'a World, demand: &Demand) -> ArmResult<Size<'a>> {
     let Demand { location, size: name, zones, .. } = demand;
     let size = world.catalogue.size(location, name).ok_or_else(|| {
         ArmError::invalid_parameter("vmSize", format!("The value '{name}' is not a valid VM size in '{location}'."))

@@ -14,6 +14,7 @@ use crate::{
     error::{ArmError, ArmResult},
     json::{Json, guid, now},
     message::{Reply, Request},
+    network,
     route::Address,
     schema::missing,
     tags,
@@ -116,6 +117,7 @@ fn complete_profile(world: &World, set: &mut Resource) -> ArmResult<()> {
             }
             configuration["properties"].set_default("privateIPAddressVersion", "IPv4");
         }
+        network::check_ip_versions(world, nic["ipConfigurations"].items())?;
     }
     let nics = nics.clone();
     let demand = Demand {

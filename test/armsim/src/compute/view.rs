@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::instances;
+use super::{availability_sets::occupants, instances};
 use crate::{
     json::{drop_secrets, for_each_object},
     route::{Kind, id_prefix, respell_group},
@@ -17,6 +17,8 @@ pub fn render(world: &World, resource: &Resource, with_instance_view: bool) -> V
                 body["sku"]["capacity"] = json!(capacity);
             }
         }
+        Kind::AvailabilitySet => body["properties"]["virtualMachines"] = occupants(world, resource.id()),
+        Kind::ReservationGroup => body["properties"]["virtualMachinesAssociated"] = occupants(world, resource.id()),
         Kind::Instance => {
             let latest = world.get(id_prefix(resource.id(), 8)).map(|set| set.hidden.model);
             body["properties"]["latestModelApplied"] = json!(latest == Some(resource.hidden.model));

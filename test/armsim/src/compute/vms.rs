@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::{
-    BOOT_SECONDS, UPDATE_SECONDS, accept, check_unchanged, disks, merged,
+    BOOT_SECONDS, UPDATE_SECONDS, accept, availability_sets, check_unchanged, disks, merged,
     profile::{self, Demand},
-    zones,
+    security, zones,
 };
 use crate::{
     error::{ArmError, ArmResult},
@@ -15,7 +15,8 @@ use crate::{
     world::{Power, Resource, World},
 };
 
-const CREATE_TIME_ONLY: [&str; 4] = [
+const CREATE_TIME_ONLY: [&str; 5] = [
+    "/availabilitySet",
     "/osProfile/customData",
     "/osProfile/linuxConfiguration/ssh",
     "/storageProfile/imageReference",
@@ -65,6 +66,7 @@ fn complete(world: &World, vm: &mut Resource) -> ArmResult<()> {
         }
         nic_properties.push(nic.properties());
     }
+    availability_sets::check_member(world, vm)?;
     world.check_references(vm)?;
 
     let mut properties = vm.properties().clone();
@@ -77,6 +79,7 @@ fn complete(world: &World, vm: &mut Resource) -> ArmResult<()> {
     };
     properties["osProfile"].set_default("computerName", vm.body["name"].clone());
     profile::complete(world, &mut properties, &demand)?;
+    security::check_confidential_size(&properties, &profile::find_size(world, &demand)?)?;
     properties.set_default("vmId", guid());
     properties.set_default("timeCreated", json!(now()));
     vm.body["properties"] = properties;

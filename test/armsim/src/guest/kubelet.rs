@@ -228,6 +228,7 @@ fn node(guest: &Guest, is_control_plane: bool) -> Value {
         "metadata": {"name": guest.node_name, "labels": labels},
         "spec": {"providerID": guest.provider_id, "taints": [{"key": taint, "effect": "NoSchedule"}]},
         "status": {
+            "addresses": guest.addresses,
             "conditions": conditions(true),
             "nodeInfo": {"kubeletVersion": guest.kubelet_version, "operatingSystem": guest.os,
                 "systemUUID": guest.vm_id},

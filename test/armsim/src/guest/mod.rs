@@ -1,5 +1,6 @@
 //! What goes on inside VMs: their history, and the work that it gives the kubelet.
 
+mod addresses;
 mod boot_data;
 mod kubelet;
 
@@ -27,6 +28,8 @@ pub struct Guest {
     zone: Option<String>,
     os: String,
     kubelet_version: String,
+    /// As a Node's status lists them. Known only while the VM runs.
+    addresses: Vec<serde_json::Value>,
 }
 
 impl Guest {
@@ -41,6 +44,7 @@ impl Guest {
             zone: vm.body["zones"][0].as_str().map(Into::into),
             os: properties["storageProfile"]["osDisk"]["osType"].text().to_ascii_lowercase(),
             kubelet_version: kubelet_version(&properties["storageProfile"]["imageReference"]),
+            addresses: vec![],
         })
     }
 
@@ -101,7 +105,8 @@ impl World {
             return;
         }
         let boot_data = BootData::read(vm.properties()["osProfile"]["customData"].text());
-        if let Some(guest) = Guest::of(vm) {
+        if let Some(mut guest) = Guest::of(vm) {
+            guest.addresses = addresses::of_node(self, vm, &guest.node_name);
             self.guests.running.insert(guest.vm_id.clone(), (guest, boot_data));
         }
     }

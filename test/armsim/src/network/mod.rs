@@ -1,9 +1,16 @@
 //! Microsoft.Network. Children such as subnets live inside their parent's body, as they do in Azure.
 
 mod addresses;
+mod bastions;
+mod load_balancers;
+mod peerings;
+mod private_endpoints;
 mod rules;
+mod service_endpoints;
 mod view;
 
+pub use addresses::{allot_to_instance, check_ip_versions};
+pub use peerings::refresh as refresh_peerings;
 use serde_json::{Value, json};
 pub use view::{addressable_children, render};
 
@@ -21,9 +28,9 @@ use crate::{
 const WRITE_SECONDS: u32 = 10;
 
 /// Each kind's lists of children, with the schema type of those that can be written alone.
-const COLLECTIONS: [(Kind, &str, Option<&str>); 12] = [
+const COLLECTIONS: [(Kind, &str, Option<&str>); 16] = [
     (Kind::VirtualNetwork, "subnets", Some("Subnet")),
-    (Kind::VirtualNetwork, "virtualNetworkPeerings", None),
+    (Kind::VirtualNetwork, "virtualNetworkPeerings", Some("VirtualNetworkPeering")),
     (Kind::SecurityGroup, "securityRules", Some("SecurityRule")),
     (Kind::RouteTable, "routes", Some("Route")),
     (Kind::LoadBalancer, "frontendIPConfigurations", None),
@@ -34,6 +41,10 @@ const COLLECTIONS: [(Kind, &str, Option<&str>); 12] = [
     (Kind::LoadBalancer, "inboundNatPools", None),
     (Kind::LoadBalancer, "outboundRules", None),
     (Kind::Nic, "ipConfigurations", None),
+    (Kind::Bastion, "ipConfigurations", None),
+    (Kind::PrivateEndpoint, "ipConfigurations", None),
+    (Kind::PrivateEndpoint, "privateLinkServiceConnections", None),
+    (Kind::PrivateEndpoint, "manualPrivateLinkServiceConnections", None),
 ];
 
 fn collections(kind: Kind) -> impl Iterator<Item = &'static str> {
@@ -59,7 +70,8 @@ pub fn serve(world: &mut World, request: &Request, address: &Address, rest: &[&s
                 check_idle(world, &resource)?;
                 world.check_unused(resource.kind, resource.id())?;
             }
-            Ok(world.begin_delete(request, &resource, WRITE_SECONDS, World::remove))
+            let remove = if resource.kind == Kind::PrivateEndpoint { private_endpoints::remove } else { World::remove };
+            Ok(world.begin_delete(request, &resource, WRITE_SECONDS, remove))
         }
         (_, [collection, name @ ..]) => serve_child(world, request, address, collection, name),
         _ => Err(request.unsupported()),
@@ -74,6 +86,9 @@ fn put(world: &mut World, request: &Request, address: &Address) -> ArmResult<Rep
         Kind::NatGateway => "NatGateway",
         Kind::PublicIp => "PublicIPAddress",
         Kind::LoadBalancer => "LoadBalancer",
+        Kind::ApplicationSecurityGroup => "ApplicationSecurityGroup",
+        Kind::Bastion => "BastionHost",
+        Kind::PrivateEndpoint => "PrivateEndpoint",
         _ => "NetworkInterface",
     };
     let existing = world.get(&address.id).cloned();
@@ -91,6 +106,11 @@ fn put(world: &mut World, request: &Request, address: &Address) -> ArmResult<Rep
     body["properties"].set_default("resourceGuid", guid());
     let mut resource = Resource::new(address.kind, existing.as_ref().map_or(&address.id, Resource::id), body);
     prepare(world, &mut resource, existing.as_ref())?;
+    match resource.kind {
+        Kind::Nic => load_balancers::check_membership(world, &resource)?,
+        Kind::PrivateEndpoint => private_endpoints::write_nic(world, &resource)?,
+        _ => {}
+    }
     for_each_child(&mut resource, |child| child["properties"]["provisioningState"] = json!("Updating"));
     let resource = store(world, resource);
     let reply = Reply::written(existing.is_none(), render(world, &resource));
@@ -188,12 +208,12 @@ fn check_idle(world: &World, resource: &Resource) -> ArmResult<()> {
     })
 }
 
-/// Stores a NIC that Compute makes for a VM. The scale set's write has checked its references.
+/// Stores a NIC that Azure makes for a scale set's VM or a private endpoint, whose write has checked its references.
 pub fn add_nic(world: &mut World, id: &str, mut body: Value) -> ArmResult<()> {
     body["properties"]["resourceGuid"] = json!(guid());
     let mut nic = Resource::new(Kind::Nic, id, body);
     name_children(&mut nic)?;
-    rules::apply(world, &mut nic, None)?;
+    rules::apply(world, &mut nic, world.get(id))?;
     store(world, nic);
     settle(world, id, None);
     Ok(())
@@ -254,6 +274,9 @@ fn settle(world: &mut World, id: &str, failure: Option<ArmError>) -> Option<ArmE
                 *state = outcome.clone();
             }
         });
+        if resource.kind == Kind::VirtualNetwork {
+            peerings::refresh(world);
+        }
     }
     failure
 }

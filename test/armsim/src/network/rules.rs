@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::addresses;
+use super::{addresses, bastions, load_balancers, peerings, private_endpoints, service_endpoints};
 use crate::{
     error::{ArmError, ArmResult},
     json::Json,
@@ -16,7 +16,13 @@ use crate::{
 pub fn apply(world: &World, resource: &mut Resource, existing: Option<&Resource>) -> ArmResult<()> {
     check_exclusive_use(world, resource)?;
     match resource.kind {
-        Kind::VirtualNetwork => addresses::check_subnets(world, resource),
+        Kind::VirtualNetwork => {
+            addresses::check_subnets(world, resource)?;
+            service_endpoints::complete(resource)?;
+            peerings::complete(world, resource, existing)
+        }
+        Kind::Bastion => bastions::complete(world, resource, existing),
+        Kind::PrivateEndpoint => private_endpoints::complete(world, resource, existing),
         Kind::SecurityGroup => check_security_rules(resource.properties()["securityRules"].items()),
         Kind::PublicIp => public_ip(world, resource, existing),
         Kind::NatGateway => {
@@ -31,18 +37,19 @@ pub fn apply(world: &World, resource: &mut Resource, existing: Option<&Resource>
         Kind::LoadBalancer => {
             resource.body["sku"].set_default("name", "Basic");
             resource.body["sku"].set_default("tier", "Regional");
-            check_load_balancer(resource.properties())?;
+            load_balancers::check(world, resource)?;
             addresses::allot_private(world, resource, existing, "frontendIPConfigurations")
         }
         Kind::Nic => {
             nic(&mut resource.body["properties"])?;
+            addresses::check_ip_versions(world, resource.properties()["ipConfigurations"].items())?;
             addresses::allot_private(world, resource, existing, "ipConfigurations")
         }
         _ => Ok(()),
     }
 }
 
-fn require(holds: bool, code: &str, message: &str) -> ArmResult<()> {
+pub fn require(holds: bool, code: &str, message: &str) -> ArmResult<()> {
     if holds { Ok(()) } else { Err(ArmError::bad_request(code, message)) }
 }
 
@@ -117,31 +124,6 @@ fn public_ip(world: &World, resource: &mut Resource, existing: Option<&Resource>
     let is_taken = world.all().any(|other| other.id() != id && other.properties()["dnsSettings"]["fqdn"] == name);
     require(!is_taken, "DnsRecordInUse", &format!("DNS record {name} is already used by another public IP."))?;
     properties["dnsSettings"]["fqdn"] = json!(name);
-    Ok(())
-}
-
-fn check_load_balancer(properties: &Value) -> ArmResult<()> {
-    for frontend in properties["frontendIPConfigurations"].items() {
-        let targets = ["subnet", "publicIPAddress", "publicIPPrefix"];
-        require(
-            targets.iter().filter(|field| frontend["properties"][field].is_object()).count() == 1,
-            "FrontendIPConfigurationHasNoSubnetOrPublicIP",
-            &format!("Frontend {} needs either a subnet or a public IP address.", frontend["name"]),
-        )?;
-    }
-    let mut ports = HashSet::new();
-    for rule in properties["loadBalancingRules"].items().iter().chain(properties["inboundNatRules"].items()) {
-        let (name, rule) = (&rule["name"], &rule["properties"]);
-        let frontend = rule["frontendIPConfiguration"]["id"].text().to_ascii_lowercase();
-        require(!frontend.is_empty(), "FrontendIPConfigurationRequired", &format!("Rule {name} needs a frontend."))?;
-        let Some(port) = rule["frontendPort"].as_i64() else { continue };
-        require((0..=65534).contains(&port), "PortValueIsOutOfRange", &format!("Rule {name} has an invalid port."))?;
-        require(
-            ports.insert((frontend, rule["protocol"].text(), port)),
-            "RulesUseSameFrontendPortAndProtocol",
-            &format!("Rule {name} uses the same frontend, protocol and port ({port}) as another rule."),
-        )?;
-    }
     Ok(())
 }
 

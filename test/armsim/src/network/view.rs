@@ -25,10 +25,13 @@ pub fn render(world: &World, resource: &Resource) -> Value {
     };
     link(&mut body, "subnets", &[Kind::VirtualNetwork], true);
     match resource.kind {
-        Kind::Nic => link(&mut body, "virtualMachine", &[Kind::Vm], false),
+        Kind::Nic => {
+            link(&mut body, "virtualMachine", &[Kind::Vm], false);
+            link(&mut body, "privateEndpoint", &[Kind::PrivateEndpoint], false);
+        }
         Kind::SecurityGroup => link(&mut body, "networkInterfaces", &[Kind::Nic], true),
         Kind::PublicIp => {
-            link(&mut body, "ipConfiguration", &[Kind::Nic, Kind::LoadBalancer], false);
+            link(&mut body, "ipConfiguration", &[Kind::Nic, Kind::LoadBalancer, Kind::Bastion], false);
             link(&mut body, "natGateway", &[Kind::NatGateway], false);
         }
         _ => {}
@@ -37,7 +40,11 @@ pub fn render(world: &World, resource: &Resource) -> Value {
         for child in body["properties"][collection].items_at("") {
             child["etag"] = etag.clone();
             match collection {
-                "subnets" => link(child, "ipConfigurations", &[Kind::Nic, Kind::LoadBalancer, Kind::ScaleSet], true),
+                "subnets" => {
+                    let users = [Kind::Nic, Kind::LoadBalancer, Kind::ScaleSet, Kind::Bastion];
+                    link(child, "ipConfigurations", &users, true);
+                    link(child, "privateEndpoints", &[Kind::PrivateEndpoint], true);
+                }
                 "backendAddressPools" => link(child, "backendIPConfigurations", &[Kind::Nic, Kind::ScaleSet], true),
                 "inboundNatRules" => link(child, "backendIPConfiguration", &[Kind::Nic], false),
                 _ => {}
@@ -49,6 +56,8 @@ pub fn render(world: &World, resource: &Resource) -> Value {
 
 /// The children of a rendered resource that clients treat as resources of their own.
 pub fn addressable_children(rendered: &Value) -> Vec<Value> {
-    let children = ["subnets", "inboundNatRules"].iter().flat_map(|name| rendered["properties"][name].items());
+    let children = ["subnets", "virtualNetworkPeerings", "inboundNatRules"]
+        .iter()
+        .flat_map(|name| rendered["properties"][name].items());
     children.filter(|child| child["name"].is_string()).cloned().collect()
 }

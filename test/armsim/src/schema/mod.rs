@@ -17,6 +17,8 @@ use crate::{
 pub static COMPUTE: LazyLock<Schema> = LazyLock::new(|| Schema::parse(include_str!("compute.fields"), "BadRequest"));
 pub static NETWORK: LazyLock<Schema> =
     LazyLock::new(|| Schema::parse(include_str!("network.fields"), "InvalidRequestFormat"));
+pub static PRIVATE_DNS: LazyLock<Schema> =
+    LazyLock::new(|| Schema::parse(include_str!("private_dns.fields"), "BadRequest"));
 pub static RESOURCES: LazyLock<Schema> =
     LazyLock::new(|| Schema::parse(include_str!("resources.fields"), "InvalidRequestContent"));
 

@@ -2,14 +2,21 @@
 #![cfg(test)]
 
 mod arm;
+mod certificates;
+mod dual_stack;
 mod entra;
 mod faults;
 mod flexible;
+mod load_balancers;
+mod machine_options;
 mod mishaps;
 mod network;
+mod peerings;
+mod private_dns;
 mod recorded;
 mod roles;
 mod scale_sets;
+mod subnet_services;
 mod support;
 mod vms;
 mod windows;

@@ -8,13 +8,15 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// Each type comes after those that it refers to.
-const ORDER: [&str; 10] = [
+const ORDER: [&str; 12] = [
     "networkSecurityGroups",
     "routeTables",
     "publicIPAddresses",
     "natGateways",
     "virtualNetworks",
     "subnets",
+    "bastionHosts",
+    "privateDnsZones",
     "loadBalancers",
     "inboundNatRules",
     "networkInterfaces",
@@ -35,8 +37,16 @@ fn operator_request(group: &str, object: &Value) -> Option<(String, Value)> {
         "NatGateway" => {
             (format!("natGateways/{name}"), json!({"publicIpAddresses": [link(&spec["publicIpAddresses"][0])]}))
         }
+        "BastionHost" => {
+            let given = &spec["ipConfigurations"][0];
+            let links = json!({"subnet": link(&given["subnet"]), "publicIPAddress": link(&given["publicIPAddress"])});
+            let properties = json!({"dnsName": spec["dnsName"], "enableTunneling": spec["enableTunneling"],
+                "ipConfigurations": [{"name": given["name"], "properties": links}]});
+            (format!("bastionHosts/{name}"), properties)
+        }
         _ => {
-            let mut properties = json!({"addressPrefix": spec["addressPrefix"]});
+            let mut properties =
+                json!({"addressPrefix": spec["addressPrefix"], "addressPrefixes": spec["addressPrefixes"]});
             for field in ["networkSecurityGroup", "routeTable", "natGateway"] {
                 properties[field] = json!(link(&spec[field]));
             }
@@ -44,7 +54,7 @@ fn operator_request(group: &str, object: &Value) -> Option<(String, Value)> {
         }
     };
     let mut body = json!({"properties": properties});
-    for field in ["location", "sku", "tags"].into_iter().filter(|field| !spec[field].is_null()) {
+    for field in ["location", "extendedLocation", "sku", "tags"].into_iter().filter(|field| !spec[field].is_null()) {
         body[field] = spec[field].clone();
     }
     Some((format!("{network}/{path}"), json!({"apiVersion": "2020-11-01", "body": body})))
@@ -59,7 +69,9 @@ async fn replay(data: &Path, cluster: &Value) -> Azure {
     let azure =
         Azure::empty(Options { sku_file: Some(data.join("skus/eastus-2020-08.json")), ..Options::default() }).await;
     let subscription = read(data, "variables")["AZURE_SUBSCRIPTION_ID"].as_str().unwrap().to_owned();
-    let group = format!("/subscriptions/{subscription}/resourceGroups/{}", cluster["clusterName"].as_str().unwrap());
+    let group = cluster["aso"].as_array().unwrap().iter().find(|it| it["kind"] == "ResourceGroup").unwrap();
+    let group =
+        format!("/subscriptions/{subscription}/resourceGroups/{}", group["spec"]["azureName"].as_str().unwrap());
     azure.sim.seed_identity(&Identity {
         subscription_id: subscription,
         resource_group: "capz-ci".into(),
@@ -75,8 +87,10 @@ async fn replay(data: &Path, cluster: &Value) -> Azure {
     requests.sort_by_key(|(id, _)| (id.contains("/roleAssignments/"), rank(id)));
     for (id, mut request) in requests {
         // The recordings hold stand-ins for the password and for the principal that Azure made.
-        if let Some(password) = request.pointer_mut("/body/properties/virtualMachineProfile/osProfile/adminPassword") {
-            *password = json!("Three-classes");
+        for profile in ["/body/properties", "/body/properties/virtualMachineProfile"] {
+            if let Some(password) = request.pointer_mut(&format!("{profile}/osProfile/adminPassword")) {
+                *password = json!("Three-classes");
+            }
         }
         if let Some(principal) = request.pointer_mut("/body/properties/principalId") {
             *principal =
@@ -93,13 +107,33 @@ fn running_instances(azure: &Azure) -> usize {
     azure.sim.resources().iter().filter(is_running).count()
 }
 
-#[tokio::test]
-async fn accepts_what_capz_sends() {
-    let Some(data) = std::env::var_os("CONFORMANCE_DATA").map(PathBuf::from) else {
+fn conformance_data() -> Option<PathBuf> {
+    let data = std::env::var_os("CONFORMANCE_DATA").map(PathBuf::from);
+    if data.is_none() {
         // Past the harness, which would hide it.
         _ = std::io::Write::write_all(&mut std::io::stderr(), b"skipped: CONFORMANCE_DATA is not set\n");
-        return;
-    };
+    }
+    data
+}
+
+#[tokio::test]
+async fn accepts_what_capz_sends_for_machine_deployments() {
+    let Some(data) = conformance_data() else { return };
+    let names = "aad apiserver-ilb azure-bastion azure-cni-v1 default dual-stack edgezone ephemeral flatcar \
+                 flatcar-sysext ipv6 nvidia-gpu private topology windows windows-apiserver-ilb";
+    let replays = names.split(' ').map(async |name| {
+        let cluster = read(&data, name);
+        let azure = replay(&data, &cluster).await;
+        for id in cluster["arm"].as_object().unwrap().keys() {
+            assert!(azure.sim.resource(id).is_some(), "{name}: {id} is missing");
+        }
+    });
+    futures::future::join_all(replays).await;
+}
+
+#[tokio::test]
+async fn accepts_what_capz_sends_for_pools() {
+    let Some(data) = conformance_data() else { return };
     for (name, count) in
         [("machinepool", 1), ("pool-spot", 1), ("pool-identity", 1), ("pool-flexible", 1), ("machinepool-windows", 2)]
     {

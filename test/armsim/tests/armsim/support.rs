@@ -85,7 +85,8 @@ impl Azure {
             ("/tags/default", "2021-04-01"),
             ("/roleAssignments", "2022-04-01"),
             ("/skus", "2021-07-01"),
-            ("/disks/", "2024-03-02"),
+            ("/disks", "2024-03-02"),
+            ("/privateDnsZones", "2024-06-01"),
             ("Microsoft.Compute", "2024-07-01"),
             ("Microsoft.Network", "2024-03-01"),
         ];
@@ -160,10 +161,39 @@ impl Azure {
     }
 
     pub async fn nic(&self, name: &str) -> Value {
-        let configuration = json!({"name": "ip", "properties": {"subnet": {"id": subnet()}}});
-        let body = json!({"location": "eastus", "properties": {"ipConfigurations": [configuration]}});
-        self.put(&network(&format!("networkInterfaces/{name}")), body).await
+        self.put(&network(&format!("networkInterfaces/{name}")), nic_with(&[json!({})])).await
     }
+
+    pub async fn public_ip(&self, name: &str, version: &str) -> Value {
+        let properties = json!({"publicIPAllocationMethod": "Static", "publicIPAddressVersion": version});
+        let body = json!({"location": "eastus", "sku": {"name": "Standard"}, "properties": properties});
+        self.put(&network(&format!("publicIPAddresses/{name}")), body).await
+    }
+
+    /// Makes a NIC of this name, and returns the body of a VM that uses it.
+    pub async fn machine(&self, nic: &str) -> Value {
+        vm_on(id_of(&self.nic(nic).await))
+    }
+}
+
+pub fn vm_on(nic: &str) -> Value {
+    let mut properties = profile();
+    properties["hardwareProfile"] = json!({"vmSize": "Standard_D2s_v3"});
+    properties["networkProfile"] = json!({"networkInterfaces": [{"id": nic}]});
+    json!({"location": "eastus", "properties": properties})
+}
+
+/// A NIC in [`subnet`], with an IP configuration for each of these `properties`.
+pub fn nic_with(configurations: &[Value]) -> Value {
+    let configuration = |(at, properties): (usize, &Value)| json!({"name": format!("ip{at}"), "properties": with(properties.clone(), "/subnet/id", json!(subnet()))});
+    let configurations: Value = configurations.iter().enumerate().map(configuration).collect();
+    json!({"location": "eastus", "properties": {"ipConfigurations": configurations}})
+}
+
+/// Sets a field, and makes the objects on the way to it.
+pub fn with(mut body: Value, pointer: &str, value: Value) -> Value {
+    *pointer.split('/').skip(1).fold(&mut body, |object, field| &mut object[field]) = value;
+    body
 }
 
 pub async fn send(request: reqwest::RequestBuilder) -> Answer {

@@ -70,9 +70,12 @@ async fn serve(State(cluster): State<Cluster>, head: Parts, body: Bytes) -> (Sta
     (status, reply.to_string())
 }
 
-/// Gives a scale set join data, with the line ends that cloudbase-init's may have.
+/// With the line ends that cloudbase-init's data may have.
+pub fn join_data() -> Value {
+    json!(BASE64_STANDARD.encode("#cloud-config\r\n    token: abcdef.0123456789abcdef\r\n"))
+}
+
 pub fn joining(mut set: Value) -> Value {
-    let data = BASE64_STANDARD.encode("#cloud-config\r\n    token: abcdef.0123456789abcdef\r\n");
-    set["properties"]["virtualMachineProfile"]["osProfile"]["customData"] = json!(data);
+    set["properties"]["virtualMachineProfile"]["osProfile"]["customData"] = join_data();
     set
 }
