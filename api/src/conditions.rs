@@ -32,6 +32,7 @@ pub mod reason {
     pub const AZURE_UNREACHABLE: &str = "AzureUnreachable";
     pub const UNEXPECTED_REPLY: &str = "UnexpectedAzureReply";
     pub const NOT_OWNED: &str = "ResourceNotOwned";
+    pub const RESOURCE_MISSING: &str = "ResourceMissing";
     pub const KUBERNETES_ERROR: &str = "KubernetesError";
 
     pub const WAITING_FOR_OWNER: &str = "WaitingForOwner";

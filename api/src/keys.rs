@@ -14,6 +14,8 @@ pub const POOL_MACHINE_FINALIZER: &str = "azuremachinepoolmachine.infrastructure
 
 pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
+pub const DEPLOYMENT_NAME_LABEL: &str = "cluster.x-k8s.io/deployment-name";
+pub const SET_NAME_LABEL: &str = "cluster.x-k8s.io/set-name";
 pub const POOL_NAME_LABEL: &str = "cluster.x-k8s.io/pool-name";
 pub const AZURE_POOL_LABEL: &str = "azuremachinepool.infrastructure.cluster.x-k8s.io/machine-pool";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";

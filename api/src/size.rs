@@ -63,6 +63,8 @@ impl VmSize {
 pub struct Catalogue {
     pub location: String,
     pub sizes: Vec<VmSize>,
+    /// Of an availability set.
+    pub max_fault_domains: Option<u32>,
 }
 
 impl Catalogue {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use capvmss_api::AzureMachineTemplate;
-use capvmss_api::validation::unsupported;
 use capvmss_planner::sizes;
 
 use crate::azure_json::AzureJson;
@@ -38,7 +37,6 @@ impl Controller for TemplateController {
             let size = sizes::find(&catalogue, &vm.vm_size, "spec.template.spec");
             subject.status.node = size.as_ref().map(|size| size.node_shape(&vm.os_disk)).unwrap_or_default();
             let size = size?;
-            let mut problems = unsupported::in_machine("spec.template.spec", &template.spec.template.spec);
             // A Machine brings its zone, so the template is judged by the best ones.
             let request = sizes::Request {
                 vm,
@@ -46,8 +44,7 @@ impl Controller for TemplateController {
                 zones: &size.ultra_ssd_zones,
                 zones_field: "Machine spec.failureDomain",
             };
-            problems.extend(sizes::check(size, &catalogue.location, &request));
-            problems.into_result()?;
+            sizes::check(size, &catalogue.location, &request).into_result()?;
             subject.judge(Ok(()));
         }
         Ok(pass.context.options.sync_period)

@@ -1,10 +1,11 @@
 //! Resolves what a node is made of, and checks it against its size. Machines and pools share this.
 
-use capvmss_api::defaults::{self, SSH_KEY_RECORD_NAME, VmContext, VmKind};
+use capvmss_api::defaults::{self, Backend, SSH_KEY_RECORD_NAME, VmContext, VmKind};
 use capvmss_api::record::Record;
 use capvmss_api::size::VmSize;
 use capvmss_api::{StringMap, VmIdentity, VmSpec};
 use capvmss_planner::sizes;
+use capvmss_services::arm::ResourceId;
 use capvmss_services::login;
 use capvmss_services::resources::NodeProfile;
 
@@ -67,6 +68,21 @@ impl ProfileResolver {
             let wanted = sizes::Request { vm: &vm, path, zones: request.zones, zones_field: request.zones_field };
             sizes::check(&size, &catalogue.location, &wanted).into_result()?;
         }
-        Ok(NodeProfile { vm, identity: request.identity.clone(), vnet: scope.vnet(), arm64: size.arm64 })
+        let cluster = &scope.resolved;
+        let backends = match request.kind {
+            VmKind::ControlPlane => cluster.control_plane_backends(),
+            VmKind::Worker | VmKind::PoolInstance => cluster.node_outbound_backend().into_iter().collect(),
+        };
+        let group = ResourceId::group(&cluster.spec.subscription_id, &cluster.spec.resource_group);
+        let pool_id = |backend: &Backend| {
+            group.network("loadBalancers", &backend.balancer).child("backendAddressPools", &backend.pool)
+        };
+        Ok(NodeProfile {
+            identity: request.identity.clone(),
+            arm64: size.arm64,
+            ipv6_subnets: cluster.ipv6_subnets(),
+            backend_pools: backends.iter().map(pool_id).collect(),
+            ..NodeProfile::new(vm, scope.vnet())
+        })
     }
 }

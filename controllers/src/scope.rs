@@ -63,6 +63,14 @@ impl Scope {
         ResourceId::group(&spec.subscription_id, &vnet.resource_group).network("virtualNetworks", &vnet.name)
     }
 
+    /// For a resource that several of the cluster's machines share.
+    pub fn cluster_tags(&self) -> Tags {
+        let (cluster, owner) = (&self.cluster, &self.cluster.spec.infrastructure_ref);
+        let tags =
+            Tags::owned_by(&cluster.name_any(), &cluster.namespace().unwrap_or_default(), &owner.kind, &owner.name);
+        tags.with_given(&self.resolved.spec.additional_tags, Default::default())
+    }
+
     /// Where `owner`'s resources are. That is recorded, so that no edit of the cluster can lead away from them.
     pub fn home<K: Resource<DynamicType = ()>>(
         &self,

@@ -126,7 +126,13 @@ struct RestrictionInfo {
 
 fn compact(skus: Vec<Sku>, location: &str) -> Catalogue {
     let sizes = skus.iter().filter_map(|sku| size(sku, location)).collect();
-    Catalogue { location: location.to_owned(), sizes }
+    let aligned = skus.iter().find(|sku| {
+        let is_here = sku.locations.iter().flatten().any(|name| name.eq_ignore_ascii_case(location));
+        is_here && is(&sku.resource_type, "availabilitySets") && is(&sku.name, "Aligned")
+    });
+    let max_fault_domains =
+        aligned.and_then(|sku| value(&sku.capabilities, "MaximumPlatformFaultDomainCount")?.parse().ok());
+    Catalogue { location: location.to_owned(), sizes, max_fault_domains }
 }
 
 fn size(sku: &Sku, location: &str) -> Option<VmSize> {

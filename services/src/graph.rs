@@ -29,6 +29,14 @@ pub struct Waiting {
     pub retry_after: Duration,
 }
 
+impl<T> Progress<T> {
+    /// `None` once it is done.
+    pub fn waiting_on(&self, id: &ResourceId) -> Option<Waiting> {
+        let Self::Pending { retry_after } = *self else { return None };
+        Some(Waiting { on: vec![id.short()], retry_after })
+    }
+}
+
 impl<'a> Graph<'a> {
     /// Adds a resource that is made after those in `after`, and deleted before them.
     pub fn add(&mut self, service: impl Service + 'a, after: &[ResourceId]) -> ResourceId {
@@ -41,6 +49,11 @@ impl<'a> Graph<'a> {
 
     pub fn ids(&self) -> impl Iterator<Item = &ResourceId> {
         self.nodes.iter().map(|node| &node.id)
+    }
+
+    /// Each resource with those that it is made after, which come earlier.
+    pub(crate) fn services(&self) -> impl Iterator<Item = (&dyn Service, &[ResourceId])> {
+        self.nodes.iter().map(|node| (node.service.as_ref() as &dyn Service, node.after.as_slice()))
     }
 
     /// Returns `None` once all resources are as wanted.

@@ -11,8 +11,8 @@ pub mod machine;
 pub mod network;
 pub mod reconciler;
 pub mod resources;
-
 pub mod tags;
+mod template;
 
 pub use azure::{Azure, AzureOptions};
 pub use catalogue::parse_catalogue;

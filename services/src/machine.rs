@@ -1,12 +1,16 @@
 //! A single VM, described once as a list of resources with dependencies.
 
+use capvmss_api::VmSpec;
+
 use crate::arm::ResourceId;
 use crate::graph::Graph;
 use crate::reconciler::Service;
+use crate::resources::availability_set::AvailabilitySet;
 use crate::resources::disk::Disk;
 use crate::resources::extension::Extension;
 use crate::resources::interface::Interface;
 use crate::resources::nat_rule::SshRule;
+use crate::resources::public_ip::PublicIp;
 use crate::resources::vm::Vm;
 use crate::resources::{BootstrapData, Home, NodeProfile};
 
@@ -16,40 +20,85 @@ pub struct MachineResources {
     pub name: String,
     pub profile: NodeProfile,
     pub zone: Option<String>,
-    pub is_control_plane: bool,
-    /// For a control-plane machine: the load balancer to join.
-    pub api_server: Option<ApiServerPool>,
+    pub role: MachineRole,
+    pub ssh: Option<SshAccess>,
+    pub public_ip: Option<PublicAddress>,
+    pub availability_set: Option<AvailabilitySet>,
+    /// The resource ID of a Flexible scale set to join, or `""`.
+    pub scale_set: String,
+    /// The resource ID of a capacity reservation group, or `""`.
+    pub capacity_reservation: String,
     pub ip_forwarding: bool,
     pub dns_servers: Vec<String>,
     pub allow_extensions: bool,
+    pub terminate_notice_minutes: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MachineRole {
+    ControlPlane,
+    Worker,
+    /// Its NICs and disks go with its VM, also in an eviction, and a failed create is not sent again.
+    PoolInstance,
+}
+
+/// A port of the API server's load balancer that is kept for this VM.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SshAccess {
+    pub balancer: ResourceId,
+    pub frontend: String,
+    /// Whether it leads to the VM. In a private cluster the VM is reached directly.
+    pub is_attached: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct ApiServerPool {
-    pub balancer: ResourceId,
-    pub frontend: String,
-    pub backend_pool: String,
+pub struct PublicAddress {
+    pub spec: capvmss_api::PublicIp,
+    pub zones: Vec<String>,
+}
+
+impl PublicAddress {
+    pub fn of(vm: &str, zones: Vec<String>) -> Self {
+        Self { spec: capvmss_api::PublicIp { name: format!("pip-{vm}"), ..Default::default() }, zones }
+    }
 }
 
 impl MachineResources {
-    /// `bootstrap` is needed only to create the VM.
-    pub fn vm<'a>(&'a self, bootstrap: Option<&'a BootstrapData>) -> Vm<'a> {
-        Vm {
-            home: &self.home,
-            name: &self.name,
-            role: if self.is_control_plane { "control-plane" } else { "node" },
-            profile: &self.profile,
-            zone: self.zone.as_deref(),
-            interfaces: self.interfaces().iter().map(Service::id).collect(),
-            allow_extensions: self.allow_extensions,
-            bootstrap,
+    /// A VM with its NICs and extensions, and nothing else.
+    pub fn new(home: Home, name: String, role: MachineRole, profile: NodeProfile) -> Self {
+        Self {
+            home,
+            name,
+            profile,
+            role,
+            zone: None,
+            ssh: None,
+            public_ip: None,
+            availability_set: None,
+            scale_set: String::new(),
+            capacity_reservation: String::new(),
+            ip_forwarding: false,
+            dns_servers: Vec::new(),
+            allow_extensions: true,
+            terminate_notice_minutes: None,
         }
     }
 
+    /// Enough to read and delete a VM with this many NICs, and not to make it.
+    pub fn by_name(home: Home, name: String, role: MachineRole, mut vm: VmSpec, interfaces: usize) -> Self {
+        vm.network_interfaces.resize_with(interfaces.max(1), Default::default);
+        let profile = NodeProfile::new(vm, home.group.clone());
+        Self::new(home, name, role, profile)
+    }
+
+    /// `bootstrap` is needed only to create the VM.
+    pub fn vm<'a>(&'a self, bootstrap: Option<&'a BootstrapData>) -> Vm<'a> {
+        Vm { machine: self, interfaces: self.interfaces().iter().map(Service::id).collect(), bootstrap }
+    }
+
     pub fn graph<'a>(&'a self, bootstrap: Option<&'a BootstrapData>) -> Graph<'a> {
-        let mut graph = Graph::default();
-        let interfaces = self.add_network(&mut graph);
-        let vm = graph.add(self.vm(bootstrap), &interfaces);
+        let mut graph = self.graph_without_extensions(bootstrap);
+        let vm = self.vm(None).id();
         // Azure runs one operation at a time on a VM.
         let mut previous = vm.clone();
         for spec in self.profile.extensions() {
@@ -58,10 +107,17 @@ impl MachineResources {
         graph
     }
 
+    pub fn graph_without_extensions<'a>(&'a self, bootstrap: Option<&'a BootstrapData>) -> Graph<'a> {
+        let mut graph = Graph::default();
+        let used = self.add_what_the_vm_uses(&mut graph);
+        graph.add(self.vm(bootstrap), &used);
+        graph
+    }
+
     /// What to delete. Extensions go with their VM; `disks` are those that were seen attached to it.
     pub fn removal<'a>(&'a self, disks: impl IntoIterator<Item = String>) -> Graph<'a> {
         let mut graph = Graph::default();
-        let mut used = self.add_network(&mut graph);
+        let mut used = self.add_what_the_vm_uses(&mut graph);
         let vm = self.vm(None);
         used.extend(
             disks
@@ -72,25 +128,29 @@ impl MachineResources {
         graph
     }
 
-    /// Returns the interfaces.
-    fn add_network<'a>(&'a self, graph: &mut Graph<'a>) -> Vec<ResourceId> {
-        let rule: Vec<ResourceId> = self.ssh_rule().map(|rule| graph.add(rule, &[])).into_iter().collect();
-        self.interfaces().into_iter().map(|interface| graph.add(interface, &rule)).collect()
+    fn add_what_the_vm_uses<'a>(&'a self, graph: &mut Graph<'a>) -> Vec<ResourceId> {
+        let mut addresses: Vec<ResourceId> = self.ssh_rule().map(|rule| graph.add(rule, &[])).into_iter().collect();
+        addresses.extend(self.public_address().map(|address| graph.add(address, &[])));
+        let mut used: Vec<ResourceId> =
+            self.interfaces().into_iter().map(|interface| graph.add(interface, &addresses)).collect();
+        used.extend(self.availability_set.as_ref().map(|set| graph.add(set.used_by(self.vm(None).id()), &[])));
+        used
     }
 
-    fn ssh_rule(&self) -> Option<SshRule<'_>> {
-        self.api_server.as_ref().map(|pool| SshRule {
-            balancer: &pool.balancer,
-            frontend: &pool.frontend,
-            name: &self.name,
-        })
+    pub fn ssh_rule(&self) -> Option<SshRule<'_>> {
+        self.ssh.as_ref().map(|ssh| SshRule { balancer: &ssh.balancer, frontend: &ssh.frontend, name: &self.name })
     }
 
-    fn interfaces(&self) -> Vec<Interface<'_>> {
+    pub fn public_address(&self) -> Option<PublicIp<'_>> {
+        let PublicAddress { spec, zones } = self.public_ip.as_ref()?;
+        Some(PublicIp { home: &self.home, spec, stated_zones: &[], all_zones: zones })
+    }
+
+    pub fn interfaces(&self) -> Vec<Interface<'_>> {
         let specs = &self.profile.vm.network_interfaces;
         let interfaces = specs.iter().enumerate().map(|(index, spec)| {
             let is_primary = index == 0;
-            let api_server = self.api_server.as_ref().filter(|_| is_primary);
+            let has_ssh_rule = is_primary && self.ssh.as_ref().is_some_and(|ssh| ssh.is_attached);
             Interface {
                 home: &self.home,
                 name: if specs.len() == 1 {
@@ -100,10 +160,12 @@ impl MachineResources {
                 },
                 spec,
                 subnet: self.profile.subnet(spec),
+                ipv6: self.profile.has_ipv6(spec),
                 ip_forwarding: self.ip_forwarding,
                 dns_servers: if is_primary { &self.dns_servers } else { &[] },
-                backend_pool: api_server.map(|pool| pool.balancer.child("backendAddressPools", &pool.backend_pool)),
-                nat_rule: self.ssh_rule().filter(|_| is_primary).map(|rule| rule.id()),
+                backend_pools: if is_primary { &self.profile.backend_pools } else { &[] },
+                nat_rule: self.ssh_rule().filter(|_| has_ssh_rule).map(|rule| rule.id()),
+                public_ip: self.public_address().filter(|_| is_primary).map(|address| address.id()),
             }
         });
         interfaces.collect()

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use capvmss_api::OperationState;
+use capvmss_api::conditions::reason;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -155,7 +156,7 @@ impl Reconciler<'_> {
             let Some(write) = write else {
                 return existing
                     .map(Progress::Done)
-                    .ok_or_else(|| Error::new(Class::NotFound, "NotFound", "does not exist"));
+                    .ok_or_else(|| Error::new(Class::NotFound, reason::RESOURCE_MISSING, "does not exist"));
             };
             // The read may lag. Writing again at once could go round in circles.
             if write.method == Method::PUT && std::mem::replace(&mut body_written, true) {

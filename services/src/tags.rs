@@ -85,6 +85,11 @@ impl Tags {
         Err(Error::new(Class::Invalid, reason::NOT_OWNED, message))
     }
 
+    /// Whether a resource has our owner tag, which is what a search by tag goes by.
+    pub fn names_owner_of(&self, existing: &Resource) -> bool {
+        find(&existing.tags(), OWNER_TAG) == Some(&self.owner)
+    }
+
     /// The wanted tags that `existing` lacks, or has with another value.
     pub fn missing_from(&self, existing: &StringMap) -> StringMap {
         self.wanted().into_iter().filter(|(name, value)| find(existing, name) != Some(value)).collect()

@@ -256,6 +256,7 @@ fn existing_machine(spec: &mut Rules) {
         "enableIPForwarding",
         "capacityReservationGroupID",
         "virtualMachineScaleSetID",
+        "provisioning",
         "disableExtensionOperations",
         "disableVMBootstrapExtension",
     ];

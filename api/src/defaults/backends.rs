@@ -21,6 +21,12 @@ impl ResolvedCluster {
         self.spec.network_spec.vnet.cidr_blocks.iter().any(|range| range.contains(':'))
     }
 
+    pub fn ipv6_subnets(&self) -> Vec<String> {
+        let subnets = self.spec.network_spec.subnets.iter();
+        let with_ipv6 = subnets.filter(|subnet| subnet.cidr_blocks.iter().any(|range| range.contains(':')));
+        with_ipv6.map(|subnet| subnet.name.clone()).collect()
+    }
+
     /// The second load balancer of a public API server that also has a private address.
     pub fn internal_api_server_backend(&self) -> Option<Backend> {
         let balancer = self.spec.network_spec.api_server_lb.as_ref().filter(|balancer| balancer.type_ == "Public")?;

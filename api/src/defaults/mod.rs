@@ -11,7 +11,7 @@ mod vm;
 pub use backends::Backend;
 pub use cluster::{ClusterContext, ResolvedCluster, cluster};
 pub use image::DefaultImage;
-pub use vm::{SSH_KEY_RECORD_NAME, VmContext, VmKind, scale_set_name, vm};
+pub use vm::{SSH_KEY_RECORD_NAME, VmContext, VmKind, availability_set_name, scale_set_name, vm, vm_name};
 
 fn fill(field: &mut String, default: impl Into<String>) {
     if field.is_empty() {

@@ -80,6 +80,25 @@ pub fn scale_set_name(pool: &str, os_disk: &OsDisk) -> String {
     }
 }
 
+/// Windows allows a computer name of only fifteen characters.
+pub fn vm_name(machine: &str, os_disk: &OsDisk) -> String {
+    match machine.get(..9).zip(machine.len().checked_sub(5).and_then(|start| machine.get(start..))) {
+        Some((start, end)) if os_disk.is_windows() && machine.len() > 15 => {
+            format!("{}-{end}", start.strip_suffix('-').unwrap_or(start))
+        }
+        _ => machine.to_owned(),
+    }
+}
+
+/// `siblings` names the machines that share the set. Azure allows 80 characters.
+pub fn availability_set_name(cluster: &str, siblings: &str) -> String {
+    let name = format!("{cluster}_{siblings}");
+    match name.get(..68).filter(|_| name.len() > 77) {
+        Some(start) => format!("{start}-{:08x}-as", keys::fnv1a(&name)),
+        None => format!("{name}-as"),
+    }
+}
+
 fn data_disks(disks: &mut [DataDisk], kind: VmKind, record: &mut Record) {
     let name = |disk: &DataDisk| format!("lun/{}", disk.name_suffix);
     let mut taken: BTreeSet<i32> = disks.iter().filter_map(|disk| disk.lun).collect();

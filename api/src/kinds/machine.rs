@@ -39,6 +39,23 @@ pub struct AzureMachineSpec {
     /// The resource ID of a Flexible scale set to join.
     #[serde(rename = "virtualMachineScaleSetID")]
     pub virtual_machine_scale_set_id: String,
+    /// How the resources are made: one call each (Direct, the default), or as one template deployment, which Azure
+    /// checks against the quota first and finishes by itself.
+    pub provisioning: Option<Provisioning>,
+}
+
+impl AzureMachineSpec {
+    /// The set's resource ID, which may be given as a provider ID.
+    pub fn scale_set_id(&self) -> &str {
+        self.virtual_machine_scale_set_id.strip_prefix("azure://").unwrap_or(&self.virtual_machine_scale_set_id)
+    }
+}
+
+/// A way to make a machine's resources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Provisioning {
+    Direct,
+    Deployment,
 }
 
 /// What the provider last saw of the VM.
@@ -68,7 +85,7 @@ pub struct AzureMachineStatus {
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["type", "address"]))]
 pub struct MachineAddress {
-    /// InternalDNS or InternalIP.
+    /// InternalDNS, InternalIP or ExternalIP.
     #[serde(rename = "type")]
     pub type_: String,
     /// The name or address.

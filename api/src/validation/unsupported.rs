@@ -90,17 +90,3 @@ pub fn in_identity(spec: &AzureClusterIdentitySpec) -> Problems {
         ],
     )
 }
-
-/// `path` is where the spec sits in its object.
-pub fn in_machine(path: &str, spec: &AzureMachineSpec) -> Problems {
-    refuse(
-        path,
-        [
-            ("osDisk.osType Windows is", spec.vm.os_disk.is_windows()),
-            ("identity SystemAssigned is", spec.identity.identity == VmIdentityKind::SystemAssigned),
-            ("allocatePublicIP", spec.allocate_public_ip == Some(true)),
-            ("capacityReservationGroupID", !spec.capacity_reservation_group_id.is_empty()),
-            ("virtualMachineScaleSetID", !spec.virtual_machine_scale_set_id.is_empty()),
-        ],
-    )
-}

@@ -23,6 +23,21 @@ pub fn machine(name: &str, spec: &AzureMachineSpec, cluster: &ResolvedCluster) -
         problems
             .invalid("spec.disableVMBootstrapExtension", "cannot be false with disableExtensionOperations; remove it");
     }
+    for (field, id, type_) in [
+        ("spec.virtualMachineScaleSetID", spec.scale_set_id(), "Microsoft.Compute/virtualMachineScaleSets"),
+        (
+            "spec.capacityReservationGroupID",
+            &spec.capacity_reservation_group_id,
+            "Microsoft.Compute/capacityReservationGroups",
+        ),
+    ] {
+        if !id.is_empty() {
+            resource_id(field, id, type_, &mut problems);
+        }
+    }
+    if !spec.capacity_reservation_group_id.is_empty() && spec.vm.spot_vm_options.is_some() {
+        problems.invalid("spec.capacityReservationGroupID", "is not for a spot VM; remove it or spotVMOptions");
+    }
     problems
 }
 
@@ -35,6 +50,7 @@ pub fn machine_unchanged(spec: &AzureMachineSpec, resolved: &AzureMachineSpec, r
     // The default image follows the Machine's version, which an in-place upgrade changes.
     fixed.vm.image.clone_from(&spec.vm.image);
     fixed.vm.vm_size.make_ascii_lowercase();
+    fixed.provisioning = fixed.provisioning.filter(|way| *way != Provisioning::Direct);
     let fixed = json::compact(&fixed);
     let fields = fixed.as_object().into_iter().flatten();
     let wanted: StringMap = fields.map(|(field, value)| (field.clone(), json::digest(value))).collect();
@@ -61,26 +77,6 @@ pub fn pool(name: &str, spec: &AzureMachinePoolSpec, zones: &[String], cluster: 
     if !spec.location.replace(' ', "").eq_ignore_ascii_case(location) {
         problems.invalid("spec.location", format!("must be {location}, where the cluster's network is"));
     }
-    if let Some(role) = &spec.identity.system_assigned_identity_role {
-        let is_id = |id: &str| {
-            id.starts_with('/')
-                && id.trim_matches('/').split('/').filter(|part| !part.is_empty()).count().is_multiple_of(2)
-                && id.len() > 1
-        };
-        for (field, id) in [("scope", &role.scope), ("definitionID", &role.definition_id)]
-            .into_iter()
-            .filter(|(_, id)| !id.is_empty() && !is_id(id))
-        {
-            problems.invalid(
-                format!("spec.systemAssignedIdentityRole.{field}"),
-                format!("{id:?} is not a resource ID, such as /subscriptions/<id>"),
-            );
-        }
-        let old_name = &spec.identity.role_assignment_name;
-        if !role.name.is_empty() && !old_name.is_empty() && role.name != *old_name {
-            problems.invalid("spec.roleAssignmentName", "differs from systemAssignedIdentityRole.name; remove it");
-        }
-    }
     if spec.zone_balance == Some(true) && zones.len() < 2 {
         problems
             .invalid("spec.zoneBalance", "needs two or more failureDomains on the MachinePool; add them or remove it");
@@ -104,29 +100,42 @@ fn common(
     all_tags.extend(own_tags.clone());
     tags("spec.additionalTags", &all_tags, &mut problems);
     for (index, assigned) in identity.user_assigned_identities.iter().enumerate() {
-        let id = assigned.resource_id().to_lowercase();
-        let parts: Vec<&str> = id.split('/').collect();
-        if !matches!(
-            parts[..],
-            [
-                "",
-                "subscriptions",
-                _,
-                "resourcegroups",
-                _,
-                "providers",
-                "microsoft.managedidentity",
-                "userassignedidentities",
-                _
-            ]
-        ) {
+        let field = format!("spec.userAssignedIdentities[{index}].providerID");
+        resource_id(&field, &assigned.resource_id(), "Microsoft.ManagedIdentity/userAssignedIdentities", &mut problems);
+    }
+    if let Some(role) = &identity.system_assigned_identity_role {
+        let is_id = |id: &str| {
+            id.starts_with('/')
+                && id.trim_matches('/').split('/').filter(|part| !part.is_empty()).count().is_multiple_of(2)
+                && id.len() > 1
+        };
+        for (field, id) in [("scope", &role.scope), ("definitionID", &role.definition_id)]
+            .into_iter()
+            .filter(|(_, id)| !id.is_empty() && !is_id(id))
+        {
             problems.invalid(
-                format!("spec.userAssignedIdentities[{index}].providerID"),
-                "must be /subscriptions/<id>/resourceGroups/<group>/providers/Microsoft.ManagedIdentity/userAssignedIdentities/<name>",
+                format!("spec.systemAssignedIdentityRole.{field}"),
+                format!("{id:?} is not a resource ID, such as /subscriptions/<id>"),
             );
+        }
+        let old_name = &identity.role_assignment_name;
+        if !role.name.is_empty() && !old_name.is_empty() && role.name != *old_name {
+            problems.invalid("spec.roleAssignmentName", "differs from systemAssignedIdentityRole.name; remove it");
         }
     }
     problems
+}
+
+fn resource_id(field: &str, id: &str, type_: &str, problems: &mut Problems) {
+    let id = id.to_lowercase();
+    let well_formed = matches!(
+        id.split('/').collect::<Vec<_>>()[..],
+        ["", "subscriptions", _, "resourcegroups", _, "providers", provider, collection, name]
+            if !name.is_empty() && type_.eq_ignore_ascii_case(&format!("{provider}/{collection}"))
+    );
+    if !well_formed {
+        problems.invalid(field, format!("must be /subscriptions/<id>/resourceGroups/<group>/providers/{type_}/<name>"));
+    }
 }
 
 fn vm(path: &str, name: &str, spec: &VmSpec, cluster: &ResolvedCluster, problems: &mut Problems) {

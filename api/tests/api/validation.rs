@@ -103,11 +103,6 @@ fn each_field_that_does_not_work_is_refused_by_name() {
             .contains("spec.networkSpec.apiServerLB.type: Internal is not supported by this release; remove it")
     );
 
-    let machine = json!({
-        "osDisk": {"osType": "Windows"}, "identity": "SystemAssigned", "allocatePublicIP": true,
-        "capacityReservationGroupID": "a", "virtualMachineScaleSetID": "a",
-    });
-    assert_eq!(unsupported::in_machine("spec", &parse(machine)).0.len(), 5);
     assert_refuses(&unsupported::in_identity(&parse(json!({"type": "ServicePrincipalCertificate"}))), "spec.type");
 }
 

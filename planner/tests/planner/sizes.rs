@@ -20,6 +20,7 @@ fn an_unknown_size_suggests_the_nearest_usable_names() {
         ..VmSize::default()
     };
     let catalogue = Catalogue {
+        max_fault_domains: None,
         location: "eastus".into(),
         sizes: ["NC24", "D4s_v4", "D2s_v3", "D4s_v3", "D4s_v5"].map(size).to_vec(),
     };

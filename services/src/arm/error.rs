@@ -3,6 +3,7 @@ use std::time::Duration;
 use capvmss_api::conditions::reason;
 use serde_json::Value;
 
+const NO_CAUSE: &str = "Azure gave no cause";
 const MAX_NESTING: usize = 16;
 const MAX_MESSAGE_BYTES: usize = 2048;
 /// No word is this long, but bootstrap data and signatures are.
@@ -83,6 +84,15 @@ impl Error {
         self.message.contains("limit of 10 models")
     }
 
+    pub(super) fn without_cause(state: &str) -> Self {
+        Self::new(Class::Transient, state, NO_CAUSE)
+    }
+
+    /// Whether Azure has said only that an operation failed.
+    pub(crate) fn lacks_cause(&self) -> bool {
+        self.message.ends_with(NO_CAUSE) || self.code == "DeploymentFailed"
+    }
+
     /// Says which resource the error is about.
     #[must_use]
     pub fn about(mut self, what: &str) -> Self {
@@ -124,6 +134,7 @@ fn classify(code: &str, message: &str, status: u16) -> Option<Class> {
         | "ResourceGroupNotFound"
         | "ParentResourceNotFound"
         | "NotFound"
+        | "DeploymentNotFound"
         | "RoleAssignmentNotFound" => Class::NotFound,
         "AllocationFailed"
         | "ZonalAllocationFailed"
@@ -142,6 +153,7 @@ fn classify(code: &str, message: &str, status: u16) -> Option<Class> {
         | "ReferencedResourceNotProvisioned"
         | "ResourceGroupBeingDeleted"
         | "NicReservedForAnotherVm"
+        | "DeploymentActive"
         | "NicInUse"
         | "PrincipalNotFound"
         | "InUseSubnetCannotBeDeleted"

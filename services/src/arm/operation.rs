@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::{Arm, Class, Error, Reply, State, Write};
+use super::{Arm, Error, Reply, State, Write};
 
 /// After this long a token is dropped, and the resource itself says how things stand.
 const DEADLINE: SignedDuration = SignedDuration::from_mins(30);
@@ -127,7 +127,7 @@ fn outcome(word: &str, reply: &Reply) -> Poll {
         State::Failed if reply.json::<Value>().is_ok_and(|body| body["error"].is_object()) => {
             Poll::Failed(Error { retry_after: None, ..reply.error() })
         }
-        State::Failed => Poll::Failed(Error::new(Class::Transient, word, "Azure gave no cause")),
+        State::Failed => Poll::Failed(Error::without_cause(word)),
     }
 }
 

@@ -6,6 +6,8 @@ use serde_json::Value;
 use crate::arm::{Arm, Error, Resource, ResourceId};
 use crate::reconciler::{Kind, Service};
 
+pub(super) const API_VERSION: &str = "2024-03-02";
+
 /// A disk that was seen attached to our VM.
 pub struct Disk {
     pub id: ResourceId,
@@ -15,7 +17,7 @@ pub struct Disk {
 #[async_trait]
 impl Service for Disk {
     fn kind(&self) -> Kind {
-        Kind::new("disks", "2024-03-02")
+        Kind::new("disks", API_VERSION)
     }
 
     fn id(&self) -> ResourceId {

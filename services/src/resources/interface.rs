@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use super::vm_profile::ipv6_configuration;
 use super::{Home, NETWORK_API_VERSION, merge};
 use crate::arm::State;
 use crate::arm::{Arm, Error, Resource, ResourceId};
@@ -15,10 +16,12 @@ pub struct Interface<'a> {
     pub name: String,
     pub spec: &'a capvmss_api::NetworkInterface,
     pub subnet: ResourceId,
+    pub ipv6: bool,
     pub ip_forwarding: bool,
     pub dns_servers: &'a [String],
-    pub backend_pool: Option<ResourceId>,
+    pub backend_pools: &'a [ResourceId],
     pub nat_rule: Option<ResourceId>,
+    pub public_ip: Option<ResourceId>,
 }
 
 #[async_trait]
@@ -42,27 +45,32 @@ impl Service for Interface<'_> {
         }
         let configuration = |index: i64| {
             let is_primary = index == 0;
-            let if_primary = |id: &Option<ResourceId>| id.as_ref().filter(|_| is_primary).map(|id| [id.reference()]);
+            let if_primary = |id: &Option<ResourceId>| id.as_ref().filter(|_| is_primary).map(ResourceId::reference);
+            let pools: Vec<Value> =
+                self.backend_pools.iter().filter(|_| is_primary).map(ResourceId::reference).collect();
             json!({
                 "name": if is_primary { "pipConfig".to_owned() } else { format!("{}-{index}", self.name) },
                 "properties": {
                     "primary": is_primary,
                     "subnet": self.subnet.reference(),
                     "privateIPAllocationMethod": "Dynamic",
-                    "loadBalancerBackendAddressPools": if_primary(&self.backend_pool),
-                    "loadBalancerInboundNatRules": if_primary(&self.nat_rule),
+                    "loadBalancerBackendAddressPools": pools,
+                    "loadBalancerInboundNatRules": if_primary(&self.nat_rule).map(|rule| [rule]),
+                    "publicIPAddress": if_primary(&self.public_ip),
                 },
             })
         };
-        let wanted = compact(&json!({
-            "location": self.home.location,
+        let mut configurations: Vec<Value> =
+            (0..self.spec.private_ip_configs.unwrap_or(1)).map(configuration).collect();
+        configurations.extend(self.ipv6.then(|| ipv6_configuration(&self.subnet)));
+        let wanted = self.home.place(compact(&json!({
             "properties": {
                 "enableAcceleratedNetworking": self.spec.accelerated_networking,
                 "enableIPForwarding": self.ip_forwarding,
                 "dnsSettings": {"dnsServers": self.dns_servers},
-                "ipConfigurations": (0..self.spec.private_ip_configs.unwrap_or(1)).map(configuration).collect::<Vec<_>>(),
+                "ipConfigurations": configurations,
             },
-        }));
+        })));
         Ok(merge::wanted_body(
             existing,
             wanted,

@@ -1,5 +1,7 @@
 //! One module for each type of Azure resource.
 
+pub mod availability_set;
+pub mod deployment;
 pub mod disk;
 pub mod extension;
 pub mod group;
@@ -11,6 +13,7 @@ pub mod load_balancer;
 mod merge;
 pub mod nat_gateway;
 pub mod nat_rule;
+pub mod owned;
 pub mod public_ip;
 pub mod role_assignment;
 pub mod route_table;

@@ -7,9 +7,11 @@ use capvmss_api::json::compact;
 use capvmss_api::{BootDiagnosticsStorage, NetworkInterface, Problems, storage_type};
 use serde_json::{Value, json};
 
-use super::vm_profile::{SYSTEM_IDENTITY, extension_properties, identity_body, image_reference};
+use super::vm_profile::{
+    SYSTEM_IDENTITY, extension_properties, identity_body, image_reference, ipv6_configuration, scheduled_events,
+};
 use super::{BootstrapData, NodeProfile};
-use crate::arm::Resource;
+use crate::arm::{Resource, ResourceId};
 use crate::tags;
 
 /// The revision of the set's model.
@@ -58,10 +60,7 @@ impl Model {
         profile["networkProfile"] =
             json!({"networkApiVersion": network_api, "networkInterfaceConfigurations": interfaces});
         profile["extensionProfile"] = json!({});
-        if let Some(minutes) = self.terminate_notice_minutes {
-            let notice = json!({"enable": true, "notBeforeTimeout": format!("PT{minutes}M")});
-            profile["scheduledEventsProfile"] = json!({"terminateNotificationProfile": notice});
-        }
+        profile["scheduledEventsProfile"] = scheduled_events(self.terminate_notice_minutes);
         let mut body = compact(&json!({
             "sku": {"name": self.profile.vm.vm_size, "tier": "Standard"},
             "zones": self.zones,
@@ -96,23 +95,29 @@ impl Model {
     }
 
     fn interface(&self, set: &str, index: usize, interface: &NetworkInterface) -> Value {
+        let subnet = self.profile.subnet(interface);
         let configuration = |number: i64| {
+            let pools = self.profile.backend_pools.iter().filter(|_| index == 0 && number == 0);
             json!({
                 "name": format!("ipConfig{number}"),
                 "properties": {
                     "primary": number == 0,
                     "privateIPAddressVersion": "IPv4",
-                    "subnet": self.profile.subnet(interface).reference(),
+                    "subnet": subnet.reference(),
+                    "loadBalancerBackendAddressPools": pools.map(ResourceId::reference).collect::<Vec<_>>(),
                 },
             })
         };
+        let mut configurations: Vec<Value> =
+            (0..interface.private_ip_configs.unwrap_or(1)).map(configuration).collect();
+        configurations.extend(self.profile.has_ipv6(interface).then(|| ipv6_configuration(&subnet)));
         json!({
             "name": format!("{set}-nic-{index}"),
             "properties": {
                 "primary": index == 0,
                 "enableAcceleratedNetworking": interface.accelerated_networking,
                 "enableIPForwarding": true,
-                "ipConfigurations": (0..interface.private_ip_configs.unwrap_or(1)).map(configuration).collect::<Vec<_>>(),
+                "ipConfigurations": configurations,
             },
         })
     }
@@ -313,7 +318,13 @@ fn keep_additions(interface: &mut Value, live: &Value) {
     for configuration in interface["ipConfigurations"].as_array_mut().into_iter().flatten() {
         let Some(live) = named(live_configurations, configuration) else { continue };
         for (name, list) in SHARED_LISTS.iter().filter_map(|name| Some((name, live["properties"].get(name)?))) {
-            configuration["properties"][name] = list.clone();
+            let mut all = list.as_array().cloned().unwrap_or_default();
+            for ours in configuration["properties"][name].as_array().into_iter().flatten() {
+                if !all.iter().any(|known| known["id"].to_string().eq_ignore_ascii_case(&ours["id"].to_string())) {
+                    all.push(ours.clone());
+                }
+            }
+            configuration["properties"][name] = json!(all);
         }
     }
 }

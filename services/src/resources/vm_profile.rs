@@ -53,9 +53,24 @@ pub struct NodeProfile {
     /// The network that holds the subnets of `vm`.
     pub vnet: ResourceId,
     pub arm64: bool,
+    /// The names of the subnets that have an IPv6 range.
+    pub ipv6_subnets: Vec<String>,
+    /// The load-balancer pools that the primary address joins.
+    pub backend_pools: Vec<ResourceId>,
 }
 
 impl NodeProfile {
+    pub fn new(vm: VmSpec, vnet: ResourceId) -> Self {
+        Self {
+            vm,
+            vnet,
+            identity: VmIdentity::default(),
+            arm64: false,
+            ipv6_subnets: Vec::new(),
+            backend_pools: Vec::new(),
+        }
+    }
+
     /// The properties that a VM and a scale set's VM profile share. `name` starts the names of the disks.
     pub(super) fn properties(&self, name: &str, bootstrap: &BootstrapData) -> Value {
         let vm = &self.vm;
@@ -140,6 +155,23 @@ impl NodeProfile {
     pub fn subnet(&self, interface: &NetworkInterface) -> ResourceId {
         self.vnet.child("subnets", &interface.subnet_name)
     }
+
+    pub(crate) fn has_ipv6(&self, interface: &NetworkInterface) -> bool {
+        self.ipv6_subnets.contains(&interface.subnet_name)
+    }
+}
+
+pub(super) fn ipv6_configuration(subnet: &ResourceId) -> Value {
+    json!({
+        "name": "ipConfigv6",
+        "properties": {"primary": false, "privateIPAddressVersion": "IPv6", "subnet": subnet.reference()},
+    })
+}
+
+pub(super) fn scheduled_events(terminate_notice_minutes: Option<i64>) -> Value {
+    json!(terminate_notice_minutes.map(|minutes| {
+        json!({"terminateNotificationProfile": {"enable": true, "notBeforeTimeout": format!("PT{minutes}M")}})
+    }))
 }
 
 pub(super) fn identity_body(identities: &[String]) -> Option<Value> {

@@ -2,7 +2,7 @@ use capvmss_api::defaults::{self, ClusterContext, VmContext, VmKind};
 use capvmss_api::record::{Ledger, Record};
 use capvmss_api::size::VmSize;
 use capvmss_services::graph::{Finished, Graph};
-use capvmss_services::machine::{ApiServerPool, MachineResources};
+use capvmss_services::machine::{MachineResources, MachineRole, SshAccess};
 use capvmss_services::network::ClusterNetwork;
 use capvmss_services::reconciler::OperationStore;
 use capvmss_services::resources::extension::Extension;
@@ -57,25 +57,18 @@ async fn every_resource_is_made_once_and_deleted_in_order_and_no_call_is_refused
         size: &size,
     };
     let vm = defaults::vm(&serde_json::from_value(spec).unwrap(), &context, record).unwrap();
+    let balancer = home.group.network("loadBalancers", "demo-public-lb");
+    let profile = NodeProfile {
+        backend_pools: vec![balancer.child("backendAddressPools", "demo-public-lb-backendPool")],
+        ..NodeProfile::new(vm, home.group.network("virtualNetworks", "demo-vnet"))
+    };
     let machine = |name: &str| MachineResources {
-        home: home.clone(),
-        name: name.into(),
-        profile: NodeProfile {
-            vm: vm.clone(),
-            identity: Default::default(),
-            vnet: home.group.network("virtualNetworks", "demo-vnet"),
-            arm64: false,
-        },
-        zone: None,
-        is_control_plane: true,
-        api_server: Some(ApiServerPool {
-            balancer: home.group.network("loadBalancers", "demo-public-lb"),
+        ssh: Some(SshAccess {
+            balancer: balancer.clone(),
             frontend: "demo-public-lb-frontEnd".into(),
-            backend_pool: "demo-public-lb-backendPool".into(),
+            is_attached: true,
         }),
-        ip_forwarding: false,
-        dns_servers: Vec::new(),
-        allow_extensions: true,
+        ..MachineResources::new(home.clone(), name.into(), MachineRole::ControlPlane, profile.clone())
     };
     let (machines, bootstrap) = ([machine("a"), machine("b")], BootstrapData::new(b"#cloud-config").unwrap());
     for _again in 0..2 {

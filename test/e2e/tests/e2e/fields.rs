@@ -167,7 +167,6 @@ async fn a_field_that_does_not_work_is_refused_by_name_and_nothing_is_written() 
     let cluster = Cluster::new(&sandbox, "default", "test");
     let mut manifests = cluster.manifests(1).await?;
     manifests.edit("AzureCluster", &json!({"spec": {"bastionSpec": {"azureBastion": {}}}}));
-    manifests.edit("AzureMachineTemplate", &json!({"spec": {"template": {"spec": {"allocatePublicIP": true}}}}));
     manifests.edit("AzureMachinePool", &json!({"spec": {"location": "westus2"}}));
     cluster.apply(&manifests).await?;
     let refusal = async |kind: &str, name: &str| cluster.reason(kind, name, "SpecAccepted", "UnsupportedField").await;
@@ -175,14 +174,6 @@ async fn a_field_that_does_not_work_is_refused_by_name_and_nothing_is_written() 
     assert_mentions(&refusal("AzureCluster", "test").await?, &["spec.bastionSpec.azureBastion"]);
     assert_mentions(&cluster.pool_reason("InvalidSpec").await?, &["spec.location", "must be eastus"]);
     assert!(sandbox.armsim().writes().is_empty());
-    cluster.objects.patch("AzureCluster", "test", json!({"spec": {"bastionSpec": null}})).await?;
-    let machine = control_plane(&cluster).await?;
-    assert_mentions(&refusal("AzureMachine", name(&machine)).await?, &["spec.allocatePublicIP"]);
-    assert_mentions(
-        &refusal("AzureMachineTemplate", "test-control-plane").await?,
-        &["spec.template.spec.allocatePublicIP"],
-    );
-    assert!(writes_to(&sandbox, name(&machine)).is_empty() && writes_to(&sandbox, SET).is_empty());
     cluster.delete().await
 }
 

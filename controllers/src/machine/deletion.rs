@@ -1,0 +1,103 @@
+//! Deletes a machine: its deployment is stopped first, and the deployment's record goes last.
+
+use capvmss_api::conditions::reason;
+use capvmss_api::record::{Ledger, Record};
+use capvmss_api::{AzureMachine, keys};
+use capvmss_services::graph::{Finished, Graph};
+use capvmss_services::machine::MachineResources;
+use capvmss_services::reconciler::{BUSY_INTERVAL, Reconciler, Service};
+use capvmss_services::resources::deployment::Deployment;
+use capvmss_services::resources::owned::{self, Type};
+use capvmss_services::resources::role_assignment::RoleAssignment;
+
+use super::{describe, entry, report};
+use crate::runtime::{Stop, Subject};
+use crate::scope::Scope;
+
+#[derive(Default)]
+pub struct Deletion {
+    deployment_is_stopped: bool,
+    has_seen_vm: bool,
+    deleted: Finished<()>,
+}
+
+impl Deletion {
+    pub async fn advance(
+        &mut self,
+        subject: &mut Subject<'_, AzureMachine>,
+        scope: &Scope,
+        reconciler: &Reconciler<'_>,
+    ) -> Result<(), Stop> {
+        let object = subject.object.clone();
+        let mut record = subject.record()?;
+        let home = scope.home(object.as_ref(), &object.spec.additional_tags, &mut record, &mut Ledger::default());
+        let named = describe::recorded(scope, &object, home.clone(), &record);
+        let deployment = record.get(entry::DEPLOYMENT).map(|_| Deployment { machine: &named, bootstrap: None });
+        if let Some(deployment) = deployment.as_ref().filter(|_| !self.deployment_is_stopped) {
+            let waiting = deployment.stop(reconciler).await?.waiting_on(&deployment.id());
+            Stop::unless_done(waiting, reason::DELETING, "cancelling")?;
+            self.deployment_is_stopped = true;
+        }
+        self.look_for_vm(subject, &named, reconciler, &mut record).await?;
+
+        let resources = describe::recorded(scope, &object, home, &record);
+        let waiting = resources.removal(record.names(entry::DISKS)).delete(reconciler, &mut self.deleted).await?;
+        Stop::unless_done(waiting, reason::DELETING, "deleting")?;
+        if let Some(role) = record.get(entry::ROLE_ASSIGNMENT).and_then(RoleAssignment::from_record) {
+            Stop::unless_done(role.delete(reconciler).await?.waiting_on(&role.id()), reason::DELETING, "deleting")?;
+        }
+        if let Some(deployment) = deployment {
+            self.remove_latecomers(&resources, reconciler).await?;
+            let waiting = deployment.delete(reconciler).await?.waiting_on(&deployment.id());
+            Stop::unless_done(waiting, reason::DELETING, "deleting")?;
+        }
+        subject.release(keys::MACHINE_FINALIZER).await
+    }
+
+    /// A VM is deleted only after its disks are recorded. One that appears later keeps its NIC from being deleted,
+    /// and so is found by a later pass.
+    async fn look_for_vm(
+        &mut self,
+        subject: &mut Subject<'_, AzureMachine>,
+        resources: &MachineResources,
+        reconciler: &Reconciler<'_>,
+        record: &mut Record,
+    ) -> Result<(), Stop> {
+        if self.has_seen_vm {
+            return Ok(());
+        }
+        let vm = resources.vm(None);
+        let existing = vm.read(reconciler.arm).await.map_err(|error| error.about(&vm.id().short()))?;
+        match existing.filter(|existing| resources.home.tags.check_owner(existing).is_ok()) {
+            None => _ = self.deleted.insert(vm.id(), ()),
+            Some(existing) => {
+                report::note_attachments(record, resources, &existing);
+                subject.claim(keys::MACHINE_FINALIZER, record).await?;
+                (self.has_seen_vm, self.deleted) = (true, Finished::new());
+            }
+        }
+        Ok(())
+    }
+
+    /// Work that a cancelled deployment had handed out can still end in a resource.
+    async fn remove_latecomers(
+        &mut self,
+        resources: &MachineResources,
+        reconciler: &Reconciler<'_>,
+    ) -> Result<(), Stop> {
+        let types = [Type::Vm, Type::Disk, Type::Interface, Type::PublicIp];
+        let latecomers = owned::list(reconciler.arm, &resources.home, &types).await?;
+        if latecomers.is_empty() {
+            return Ok(());
+        }
+        (self.has_seen_vm, self.deleted) = (false, Finished::new());
+        let names: Vec<String> = latecomers.iter().map(|latecomer| latecomer.id().short()).collect();
+        let mut graph = Graph::default();
+        for latecomer in latecomers.into_iter().filter(|latecomer| latecomer.id() != resources.vm(None).id()) {
+            graph.add(latecomer, &[]);
+        }
+        graph.delete(reconciler, &mut Finished::new()).await?;
+        let message = format!("Azure is deleting {}", names.join(", "));
+        Err(Stop::Waiting { reason: reason::DELETING.to_owned(), message, retry_after: Some(BUSY_INTERVAL) })
+    }
+}

@@ -1,0 +1,148 @@
+//! Turns an AzureMachine into the description of its resources.
+
+use capvmss_api::defaults::{self, VmKind};
+use capvmss_api::record::Record;
+use capvmss_api::{AzureMachine, AzureMachineSpec, keys, validation};
+use capvmss_services::machine::{MachineResources, MachineRole, PublicAddress, SshAccess};
+use capvmss_services::resources::Home;
+use capvmss_services::resources::availability_set::AvailabilitySet;
+use kube::ResourceExt;
+
+use super::entry;
+use crate::capi::Machine;
+use crate::node_profile::{NodeRequest, ProfileResolver};
+use crate::runtime::{Pass, Stop};
+use crate::scope::Scope;
+
+/// Every location offers this many.
+const MIN_FAULT_DOMAINS: u32 = 2;
+
+/// Checks the spec, and records all that deletion will need.
+pub async fn wanted(
+    pass: &Pass<'_>,
+    scope: &Scope,
+    object: &AzureMachine,
+    machine: &Machine,
+    home: Home,
+    profiles: &mut ProfileResolver,
+    record: &mut Record,
+) -> Result<MachineResources, Stop> {
+    let (spec, name, role) = (&object.spec, vm_name(object, record), role(object));
+    let mut problems = scope.unsupported();
+    problems.extend(validation::machine(&name, spec, &scope.resolved));
+    problems.into_result()?;
+
+    let zones =
+        [("Machine spec.failureDomain", &machine.spec.failure_domain), ("spec.failureDomain", &spec.failure_domain)];
+    let (zones_field, zone) = zones.into_iter().find(|(_, zone)| !zone.is_empty()).unzip();
+    let request = NodeRequest {
+        kind: if role == MachineRole::ControlPlane { VmKind::ControlPlane } else { VmKind::Worker },
+        vm: &spec.vm,
+        identity: &spec.identity,
+        kubernetes_version: &machine.spec.version,
+        annotations: object.annotations(),
+        zones: zone.map_or(&[], std::slice::from_ref),
+        zones_field: zones_field.unwrap_or("Machine spec.failureDomain"),
+        exists: !spec.provider_id.is_empty(),
+    };
+    let mut profile = profiles.resolve(pass, scope, &request, record).await?;
+    let resolved =
+        AzureMachineSpec { vm: profile.vm.clone(), failure_domain: zone.cloned().unwrap_or_default(), ..spec.clone() };
+    validation::machine_unchanged(spec, &resolved, record).into_result()?;
+
+    let catalogue = scope.catalogue(pass).await?;
+    let in_edge_zone = home.extended_location.is_some();
+    let location_zones = if in_edge_zone { Vec::new() } else { catalogue.zones() };
+    let has_public_ip = spec.allocate_public_ip == Some(true);
+    let has_other_way_out = has_public_ip
+        || profile.vm.network_interfaces.first().is_some_and(|nic| scope.resolved.has_nat_gateway(&nic.subnet_name));
+    if role == MachineRole::Worker && has_other_way_out {
+        profile.backend_pools.clear();
+    }
+    let is_placed_otherwise = in_edge_zone
+        || !location_zones.is_empty()
+        || zone.is_some()
+        || spec.vm.spot_vm_options.is_some()
+        || !spec.virtual_machine_scale_set_id.is_empty()
+        || !spec.capacity_reservation_group_id.is_empty();
+    // The choice is made once, with the VM's first record: a VM cannot join or leave a set later.
+    if record.get(entry::INTERFACE_COUNT).is_none()
+        && !request.exists
+        && !is_placed_otherwise
+        && let Some(set) = availability_set_name(scope, machine, role)
+    {
+        record.set(entry::AVAILABILITY_SET, set);
+    }
+    record.set(entry::VM, &name);
+    record.set(entry::INTERFACE_COUNT, profile.vm.network_interfaces.len().to_string());
+    if has_public_ip {
+        record.set(entry::PUBLIC_IP, "true");
+    }
+
+    let fault_domains = catalogue.max_fault_domains.unwrap_or(MIN_FAULT_DOMAINS);
+    Ok(MachineResources {
+        zone: zone.cloned(),
+        ssh: ssh_access(scope, &home, role),
+        public_ip: has_public_ip.then(|| PublicAddress::of(&name, location_zones)),
+        availability_set: availability_set(scope, &home, record).map(|set| AvailabilitySet { fault_domains, ..set }),
+        scale_set: spec.scale_set_id().to_owned(),
+        capacity_reservation: spec.capacity_reservation_group_id.clone(),
+        ip_forwarding: spec.enable_ip_forwarding == Some(true),
+        dns_servers: spec.dns_servers.clone(),
+        allow_extensions: spec.disable_extension_operations != Some(true),
+        ..MachineResources::new(home, name, role, profile)
+    })
+}
+
+/// For deletion, which needs neither the Machine, the bootstrap data, the size nor a valid spec.
+pub fn recorded(scope: &Scope, object: &AzureMachine, home: Home, record: &Record) -> MachineResources {
+    let (spec, name, role) = (&object.spec, vm_name(object, record), role(object));
+    let count = record.get(entry::INTERFACE_COUNT).and_then(|count| count.parse::<u8>().ok());
+    let interfaces = count.map_or(spec.vm.network_interfaces.len(), usize::from);
+    let has_public_ip = record.get(entry::PUBLIC_IP).is_some() || spec.allocate_public_ip == Some(true);
+    MachineResources {
+        ssh: ssh_access(scope, &home, role),
+        public_ip: has_public_ip.then(|| PublicAddress::of(&name, Vec::new())),
+        availability_set: availability_set(scope, &home, record),
+        ..MachineResources::by_name(home, name, role, spec.vm.clone(), interfaces)
+    }
+}
+
+fn vm_name(object: &AzureMachine, record: &Record) -> String {
+    let named_by_id = object.spec.provider_id.rsplit('/').next().filter(|name| !name.is_empty());
+    let in_use = named_by_id.or(record.get(entry::VM));
+    in_use.map_or_else(|| defaults::vm_name(&object.name_any(), &object.spec.vm.os_disk), str::to_owned)
+}
+
+fn role(object: &AzureMachine) -> MachineRole {
+    let is_control_plane = object.labels().contains_key(keys::CONTROL_PLANE_LABEL);
+    if is_control_plane { MachineRole::ControlPlane } else { MachineRole::Worker }
+}
+
+fn ssh_access(scope: &Scope, home: &Home, role: MachineRole) -> Option<SshAccess> {
+    let balancer = scope.resolved.spec.network_spec.api_server_lb.as_ref()?;
+    let is_public = balancer.type_ == "Public";
+    let frontend = balancer.frontend_ips.iter().find(|frontend| !is_public || frontend.public_ip.is_some())?;
+    (role == MachineRole::ControlPlane).then(|| SshAccess {
+        balancer: home.group.network("loadBalancers", &balancer.name),
+        frontend: frontend.name.clone(),
+        is_attached: is_public,
+    })
+}
+
+fn availability_set_name(scope: &Scope, machine: &Machine, role: MachineRole) -> Option<String> {
+    let labels = machine.labels();
+    let siblings = match role {
+        MachineRole::ControlPlane => "control-plane",
+        _ => labels.get(keys::DEPLOYMENT_NAME_LABEL).or(labels.get(keys::SET_NAME_LABEL))?,
+    };
+    Some(defaults::availability_set_name(&scope.cluster.name_any(), siblings))
+}
+
+fn availability_set(scope: &Scope, home: &Home, record: &Record) -> Option<AvailabilitySet> {
+    Some(AvailabilitySet {
+        home: Home { tags: scope.cluster_tags(), ..home.clone() },
+        name: record.get(entry::AVAILABILITY_SET)?.to_owned(),
+        fault_domains: MIN_FAULT_DOMAINS,
+    })
+}

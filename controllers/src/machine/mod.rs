@@ -1,0 +1,195 @@
+//! AzureMachine: one VM with its interfaces, disks and extensions.
+
+mod deletion;
+mod describe;
+mod report;
+
+use std::time::{Duration, Instant};
+
+use capvmss_api::conditions::reason;
+use capvmss_api::record::{Ledger, Record};
+use capvmss_api::{AzureMachine, Initialization, Provisioning, VmIdentityKind, keys};
+use capvmss_services::arm::Resource;
+use capvmss_services::graph::{Finished, Waiting};
+use capvmss_services::machine::MachineResources;
+use capvmss_services::reconciler::{Operations, Progress, Reconciler, Service};
+use capvmss_services::resources::deployment::Deployment;
+use capvmss_services::resources::role_assignment::RoleAssignment;
+use capvmss_services::resources::{BootstrapData, instance};
+use deletion::Deletion;
+use kube::ResourceExt;
+
+use crate::azure_json::AzureJson;
+use crate::capi;
+use crate::node_profile::ProfileResolver;
+use crate::recent::Recent;
+use crate::runtime::worker::Controller;
+use crate::runtime::{Pass, Stop, Subject};
+use crate::scope::{self, Scope, no_owner};
+
+/// Record entries from which deletion works, whatever has become of the spec.
+mod entry {
+    pub const VM: &str = "vm";
+    pub const DISKS: &str = "disks";
+    pub const INTERFACE_COUNT: &str = "interfaceCount";
+    pub const PUBLIC_IP: &str = "publicIP";
+    pub const AVAILABILITY_SET: &str = "availabilitySet";
+    pub const ROLE_ASSIGNMENT: &str = "roleAssignment";
+    /// `started`, and then `complete`.
+    pub const DEPLOYMENT: &str = "deployment";
+}
+
+const UNHEALTHY_RECHECK: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct MachineController {
+    azure_json: AzureJson,
+    profiles: ProfileResolver,
+    reconciled: Recent<MachineResources, Finished<Resource>>,
+    /// When to ask about a running deployment again.
+    next_poll: Option<Instant>,
+    has_role: Recent<RoleAssignment, bool>,
+    deletion: Deletion,
+}
+
+impl Controller for MachineController {
+    type Kind = AzureMachine;
+
+    async fn reconcile(&mut self, pass: &Pass<'_>, subject: &mut Subject<'_, AzureMachine>) -> Result<Duration, Stop> {
+        if subject.is_deleting() && !subject.has_finalizer(keys::MACHINE_FINALIZER) {
+            return subject.release(keys::MACHINE_FINALIZER).await.map(|()| Duration::ZERO);
+        }
+        let scope = Scope::of(pass, subject.object.clone().as_ref()).await?;
+        let operations = Operations::new(subject.status.long_running_operation_states.clone());
+        let reconciler = Reconciler { arm: &scope.session.arm, operations: &operations, now: pass.now };
+        let outcome = if subject.is_deleting() {
+            self.deletion.advance(subject, &scope, &reconciler).await
+        } else {
+            self.provision(pass, subject, &scope, &reconciler).await
+        };
+        subject.status.long_running_operation_states = operations.to_vec();
+        outcome.map(|()| self.reconciled.time_left())
+    }
+}
+
+impl MachineController {
+    async fn provision(
+        &mut self,
+        pass: &Pass<'_>,
+        subject: &mut Subject<'_, AzureMachine>,
+        scope: &Scope,
+        reconciler: &Reconciler<'_>,
+    ) -> Result<(), Stop> {
+        let object = subject.object.clone();
+        let owner = capi::owner_name(object.as_ref(), "Machine").map(|name| pass.get(&pass.context.machines, name));
+        let machine = owner.transpose()?.flatten().ok_or_else(no_owner("Machine"))?;
+        let (mut record, mut ledger) = (subject.record()?, Ledger::default());
+        let home = scope.home(object.as_ref(), &object.spec.additional_tags, &mut record, &mut ledger);
+        let resources = describe::wanted(pass, scope, &object, &machine, home, &mut self.profiles, &mut record).await?;
+        subject.judge(Ok(()));
+        if !object.annotations().contains_key(keys::CLONED_FROM_NAME) {
+            self.azure_json.ensure(pass, scope, object.as_ref(), &object.spec.identity).await?;
+        }
+
+        let mut bootstrap = None;
+        if object.spec.provider_id.is_empty() {
+            scope.require_infrastructure()?;
+            bootstrap = Some(scope::bootstrap_data(pass, &machine.spec.bootstrap.data_secret_name).await?);
+        }
+        if object.spec.provisioning == Some(Provisioning::Deployment)
+            && record.get(entry::DEPLOYMENT) != Some("complete")
+        {
+            self.deploy(subject, &resources, bootstrap.as_ref(), reconciler, &mut record).await?;
+        }
+        subject.claim(keys::MACHINE_FINALIZER, &record).await?;
+        let finished = self.reconciled.for_inputs(resources.clone(), pass.context.options.sync_period);
+        let outcome = resources.graph(bootstrap.as_ref()).reconcile(reconciler, finished).await;
+        report::machine(subject, &resources, finished, &mut record).await?;
+        let vm = finished.get(&resources.vm(None).id()).cloned();
+        Stop::unless_done(outcome.inspect_err(|_| self.reconciled.forget())?, reason::PROVISIONING, "working on")?;
+        if let Some(vm) = vm.as_ref().filter(|_| object.spec.identity.identity == VmIdentityKind::SystemAssigned) {
+            self.grant_role(pass, subject, &resources, vm, reconciler, &mut record).await?;
+        }
+        ledger.settle(&mut record);
+        subject.claim(keys::MACHINE_FINALIZER, &record).await?;
+        subject.status.ready = Some(true);
+        subject.status.initialization = Some(Initialization { provisioned: Some(true) });
+
+        let Some(trouble) = vm.as_ref().and_then(instance::trouble) else { return Ok(()) };
+        self.reconciled.forget();
+        Err(Stop::Waiting {
+            reason: trouble.code.clone(),
+            message: trouble.to_string(),
+            retry_after: Some(UNHEALTHY_RECHECK),
+        })
+    }
+
+    /// Ends the pass until the deployment has made everything. From then on the machine is like any other.
+    async fn deploy(
+        &mut self,
+        subject: &mut Subject<'_, AzureMachine>,
+        machine: &MachineResources,
+        bootstrap: Option<&BootstrapData>,
+        reconciler: &Reconciler<'_>,
+        record: &mut Record,
+    ) -> Result<(), Stop> {
+        record.set(entry::DEPLOYMENT, "started");
+        subject.claim(keys::MACHINE_FINALIZER, record).await?;
+        let deployment = Deployment { machine, bootstrap };
+        if self.next_poll.is_none_or(|due| due <= Instant::now()) {
+            let outcome = deployment.run(reconciler).await;
+            match outcome {
+                Ok(Progress::Done(())) => {
+                    record.set(entry::DEPLOYMENT, "complete");
+                    return Ok(());
+                }
+                Ok(Progress::Pending { retry_after }) => self.next_poll = Some(Instant::now() + retry_after),
+                Err(_) => {}
+            }
+            let reported = report::deployment(subject, machine, outcome.is_ok(), reconciler.arm, record).await;
+            outcome?;
+            reported?;
+        }
+        let retry_after = self.next_poll.map(|due| due.saturating_duration_since(Instant::now())).unwrap_or_default();
+        Stop::unless_done(
+            Some(Waiting { on: vec![deployment.id().short()], retry_after }),
+            reason::PROVISIONING,
+            "working on",
+        )
+    }
+
+    async fn grant_role(
+        &mut self,
+        pass: &Pass<'_>,
+        subject: &mut Subject<'_, AzureMachine>,
+        machine: &MachineResources,
+        vm: &Resource,
+        reconciler: &Reconciler<'_>,
+        record: &mut Record,
+    ) -> Result<(), Stop> {
+        let principal = vm.text("/identity/principalId");
+        if principal.is_empty() {
+            self.reconciled.forget();
+            let message = "Azure shows no system-assigned identity on the VM; if it was removed, replace the Machine";
+            let (reason, retry_after) = (reason::PROVISIONING.to_owned(), Some(UNHEALTHY_RECHECK));
+            return Err(Stop::Waiting { reason, message: message.to_owned(), retry_after });
+        }
+        let role = RoleAssignment::new(&machine.profile.identity, machine.home.group.subscription(), principal)?;
+        let has_role = self.has_role.for_inputs(role.clone(), pass.context.options.sync_period);
+        if *has_role {
+            return Ok(());
+        }
+        if record.get(entry::ROLE_ASSIGNMENT) != Some(&role.to_record()) {
+            // One that we may not even read could never be shown to be gone, and would block the machine's deletion.
+            role.read(reconciler.arm).await.map_err(|error| error.about(&role.id().short()))?;
+            record.set(entry::ROLE_ASSIGNMENT, role.to_record());
+            subject.claim(keys::MACHINE_FINALIZER, record).await?;
+        }
+        match role.reconcile(reconciler).await {
+            Err(error) if RoleAssignment::is_granted_already(&error) => {}
+            outcome => Stop::unless_done(outcome?.waiting_on(&role.id()), reason::PROVISIONING, "working on")?,
+        }
+        *has_role = true;
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Writes what Azure shows of a machine to its AzureMachine.
+
+use capvmss_api::record::Record;
+use capvmss_api::{AzureMachine, MachineAddress, keys};
+use capvmss_services::arm::{Arm, Resource, ResourceId, State};
+use capvmss_services::graph::Finished;
+use capvmss_services::machine::MachineResources;
+use capvmss_services::reconciler::Service;
+use capvmss_services::resources::interface;
+use serde_json::json;
+
+use super::entry;
+use crate::runtime::{Stop, Subject};
+
+/// Cluster API takes no more.
+const MAX_ADDRESSES: usize = 256;
+
+/// Reports the VM as soon as it is among the `finished`.
+pub async fn machine(
+    subject: &mut Subject<'_, AzureMachine>,
+    resources: &MachineResources,
+    finished: &Finished<Resource>,
+    record: &mut Record,
+) -> Result<(), Stop> {
+    let id = resources.vm(None).id();
+    let Some(vm) = finished.get(&id) else { return Ok(()) };
+    note_attachments(record, resources, vm);
+    subject.claim(keys::MACHINE_FINALIZER, record).await?;
+    if subject.object.spec.provider_id.is_empty() {
+        subject.patch(json!({"spec": {"providerID": id.provider_id()}})).await?;
+    }
+    let status = &mut subject.status;
+    status.addresses = addresses(resources, finished);
+    status.failure_domain = vm.zones().into_iter().next().unwrap_or_default();
+    status.interruptible = (vm.text("/properties/priority") == "Spot").then_some(true);
+    vm.provisioning_state().clone_into(&mut status.vm_state);
+    Ok(())
+}
+
+/// Reports what a deployment has made so far. Until the VM exists, the deployment's state stands for it.
+pub async fn deployment(
+    subject: &mut Subject<'_, AzureMachine>,
+    resources: &MachineResources,
+    is_running: bool,
+    arm: &Arm,
+    record: &mut Record,
+) -> Result<(), Stop> {
+    let (vm, interfaces, address) = (resources.vm(None), resources.interfaces(), resources.public_address());
+    let mut services: Vec<&dyn Service> = vec![&vm];
+    services.extend(interfaces.iter().map(|interface| interface as &dyn Service));
+    services.extend(address.iter().map(|address| address as &dyn Service));
+    let mut existing = Finished::new();
+    for service in services {
+        let found = service.read(arm).await.map_err(|error| error.about(&service.id().short()))?;
+        let ours = found.filter(|found| resources.home.tags.check_owner(found).is_ok());
+        existing.extend(ours.map(|found| (service.id(), found)));
+    }
+    let live = existing.get(&vm.id());
+    let unborn = if is_running { "Creating" } else { "Failed" };
+    live.map_or(unborn, Resource::provisioning_state).clone_into(&mut subject.status.vm_state);
+    if !existing.is_empty() {
+        subject.status.addresses = addresses(resources, &existing);
+    }
+    // A VM on which an extension has begun has booted, whatever its state is now.
+    let has_booted = |live: &Resource| live.state() == State::Succeeded || !live.items("/resources").is_empty();
+    if live.is_some_and(has_booted) { machine(subject, resources, &existing, record).await } else { Ok(()) }
+}
+
+fn addresses(resources: &MachineResources, existing: &Finished<Resource>) -> Vec<MachineAddress> {
+    let address = |type_: &str, address: String| MachineAddress { type_: type_.to_owned(), address };
+    let public = resources.public_address().and_then(|public| existing.get(&public.id()));
+    let public = public.map(|public| public.text("/properties/ipAddress")).filter(|ip| !ip.is_empty());
+    let interfaces = resources.vm(None).interfaces;
+    let private = interfaces.iter().filter_map(|id| existing.get(id)).flat_map(interface::private_addresses);
+    let mut all = vec![address("InternalDNS", resources.name.clone())];
+    all.extend(private.take(MAX_ADDRESSES - 2).map(|ip| address("InternalIP", ip)));
+    all.extend(public.map(|ip| address("ExternalIP", ip.to_owned())));
+    all
+}
+
+/// Disks carry no tags, so only the record shows that they are ours once the VM is gone. The availability set of a
+/// VM that the Go provider made is known only from the VM.
+pub fn note_attachments(record: &mut Record, resources: &MachineResources, vm: &Resource) {
+    let mut disks = record.names(entry::DISKS);
+    disks.extend(resources.vm(None).own_disks(vm));
+    record.set_names(entry::DISKS, &disks);
+    if record.get(entry::AVAILABILITY_SET).is_none()
+        && let Some(set) = ResourceId::parse(vm.text("/properties/availabilitySet/id"))
+    {
+        // Azure returns this name in upper case.
+        record.set(entry::AVAILABILITY_SET, set.name().to_lowercase());
+    }
+}
