@@ -3,9 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    catalogue, compute,
+    catalogue, compute, contents,
     error::{ArmError, ArmResult},
-    faults::Effect,
     groups,
     json::{Json, guid},
     message::{Reply, Request},
@@ -26,20 +25,18 @@ impl World {
     }
 
     pub fn dispatch(&mut self, request: &Request) -> ArmResult<Reply> {
-        let fault = self.faults.fire(request, |effect| matches!(effect, Effect::Error { .. }));
-        if let Some((_, Effect::Error { status, code, message, retry_after })) = fault {
-            return Err(ArmError { retry_after, ..ArmError::new(status, &code, message) });
-        }
+        self.faults.refuse(request)?;
         match (request.method.as_str(), Route::of(request)?) {
             ("GET", Route::Operation { id, is_result }) => self.poll(request, &id, is_result),
             ("GET", Route::Skus) => {
                 let skus = self.catalogue.list(request.parameter("$filter"))?;
                 self.page(request, skus)
             }
+            ("GET", Route::Usages { subscription, location }) => self.list_usages(request, &subscription, &location),
             ("GET", Route::Groups { subscription }) => self.list(request, &subscription, |kind| kind == Kind::Group),
             ("GET", Route::GroupContents { group }) => {
                 groups::enter(self, request, &group)?;
-                self.list(request, &group, |kind| !matches!(kind, Kind::Instance | Kind::ARecord | Kind::AaaaRecord))
+                contents::list(self, request, &group)
             }
             ("GET", Route::Collection { group, kind }) => {
                 groups::enter(self, request, &group)?;

@@ -1,6 +1,6 @@
 //! Locations, and the VM sizes on offer in them.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Context;
 use serde_json::{Value, json};
@@ -14,6 +14,14 @@ const ZONAL_LOCATIONS: &str = "australiaeast canadacentral centralus chinanorth3
                                southcentralus southeastasia uksouth usgovvirginia westeurope westus2 westus3";
 const ZONELESS_LOCATIONS: &str = "northcentralus westcentralus westus";
 const TWO_FAULT_DOMAINS: &str = "australiaeast southeastasia uksouth westcentralus";
+const SIZES: &str = include_str!("sizes.txt");
+const PRICE_COLUMN: usize = 8;
+
+/// The hourly Linux price of a built-in size, in US dollars.
+pub fn list_price(size: &str) -> Option<f64> {
+    let row = SIZES.lines().find(|row| row.split_whitespace().next() == Some(size))?;
+    row.split_whitespace().nth(PRICE_COLUMN)?.parse().ok()
+}
 
 /// `None` for a location that does not exist.
 pub fn zones_of(location: &str) -> Option<&'static [&'static str]> {
@@ -33,7 +41,7 @@ impl Default for Catalogue {
     fn default() -> Self {
         let mut entries = vec![];
         for location in ZONAL_LOCATIONS.split(' ').chain(ZONELESS_LOCATIONS.split(' ')) {
-            entries.extend(include_str!("sizes.txt").lines().skip(1).filter_map(|row| size_entry(row, location)));
+            entries.extend(SIZES.lines().skip(1).filter_map(|row| size_entry(row, location)));
             let fault_domains = if TWO_FAULT_DOMAINS.split(' ').any(|it| it == location) { "2" } else { "3" };
             entries.push(json!({
                 "resourceType": "availabilitySets",
@@ -69,6 +77,16 @@ impl Catalogue {
         self.find("virtualMachines", location, name).map(Size)
     }
 
+    /// The sizes of one location, or of all.
+    pub fn sizes(&self, location: Option<&str>) -> impl Iterator<Item = Size<'_>> {
+        let sizes = self.0.iter().filter(|entry| entry["resourceType"] == "virtualMachines");
+        sizes.filter(move |entry| location.is_none_or(|location| has(&entry["locations"], location))).map(Size)
+    }
+
+    pub fn families(&self, location: Option<&str>) -> BTreeSet<&str> {
+        self.sizes(location).map(|size| size.family()).collect()
+    }
+
     /// For an availability set of this SKU.
     pub fn most_fault_domains(&self, location: &str, sku: &str) -> Option<u64> {
         capability(self.find("availabilitySets", location, sku)?, "MaximumPlatformFaultDomainCount").parse().ok()
@@ -87,7 +105,15 @@ impl Catalogue {
 /// One size in one location.
 pub struct Size<'a>(&'a Value);
 
-impl Size<'_> {
+impl<'a> Size<'a> {
+    pub fn family(&self) -> &'a str {
+        self.0["family"].text()
+    }
+
+    pub fn location(&self) -> String {
+        self.0["locations"][0].text().to_ascii_lowercase()
+    }
+
     pub fn name(&self) -> &str {
         self.0["name"].text()
     }

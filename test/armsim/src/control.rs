@@ -6,7 +6,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    compute::PowerState,
+    compute::{PowerState, Priority},
     error::{ArmError, ArmResult},
     handle::ArmSim,
     json::merge,
@@ -34,10 +34,26 @@ struct ProvisioningFailure {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct FailingVms {
     count: u32,
     code: String,
+    join_after_ms: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Quota {
+    name: String,
+    limit: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Price {
+    size: String,
+    priority: Priority,
+    hourly: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +79,8 @@ pub fn serve(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<Reply
         ("GET", ["settings"]) => json!(sim.settings()),
         ("GET", ["faults"]) => json!(sim.faults()),
         ("GET", ["stock"]) => json!(sim.stock()),
+        ("GET", ["quotas"]) => json!(sim.quotas()),
+        ("GET", ["prices"]) => json!({"requests": sim.price_requests()}),
         ("GET", ["tokens"]) => json!(sim.tokens_issued()),
         ("GET", ["operations"]) => json!({"inProgress": sim.operations_in_progress()}),
         ("POST", ["faults"]) => json!({"id": sim.add_fault(read(request)?)}),
@@ -85,7 +103,16 @@ fn act(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<()> {
         ("DELETE", ["faults", id]) => sim.clear_fault(id.parse().map_err(invalid)?),
         ("DELETE", ["tokens"]) => sim.expire_tokens(),
         ("DELETE", ["operations"]) => sim.forget_operations(),
-        ("PUT", ["stock"]) => sim.set_stock(read(request)?),
+        ("PUT", ["stock"]) => sim.set_stock_limits(read(request)?),
+        ("POST", ["quotas"]) => {
+            let Quota { name, limit } = read(request)?;
+            sim.world.lock().set_quota(&name, limit)?;
+        }
+        ("DELETE", ["quotas"]) => sim.clear_quotas(),
+        ("POST", ["prices"]) => {
+            let Price { size, priority, hourly } = read(request)?;
+            sim.set_price(&size, priority, hourly);
+        }
         ("POST", ["apps"]) => sim.register_app(read(request)?),
         ("POST", ["certificates"]) => {
             let AppCertificate { client_id, pem } = read(request)?;
@@ -109,8 +136,11 @@ fn act(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<()> {
             sim.world.lock().set_provisioning_failed(&id, code.as_deref())?;
         }
         ("POST", ["fail-next-vms"]) => {
-            let FailingVms { count, code } = read(request)?;
-            sim.fail_next_vms(count, &code);
+            let FailingVms { count, code, join_after_ms } = read(request)?;
+            match join_after_ms {
+                Some(ms) => sim.fail_next_vms_but_join(count, &code, Duration::from_millis(ms)),
+                None => sim.fail_next_vms(count, &code),
+            }
         }
         _ => return Err(ArmError::not_found(&request.path)),
     }

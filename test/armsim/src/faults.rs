@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::Request;
+use crate::{
+    error::{ArmError, ArmResult},
+    message::Request,
+};
 
 pub type FaultId = u64;
 
@@ -19,7 +22,7 @@ pub enum Effect {
     Hold,
 }
 
-/// Applies `effect` to ARM requests that match. Matching ignores case, and an empty pattern matches everything.
+/// Applies `effect` to the ARM and price requests that match. Matching ignores case, and an empty pattern matches everything.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Fault {
@@ -118,6 +121,16 @@ impl Faults {
 
     pub fn is_active(&self, id: FaultId) -> bool {
         self.0.iter().any(|status| status.id == id && !status.cleared)
+    }
+
+    /// The error with which a fault refuses this request.
+    pub fn refuse(&mut self, request: &Request) -> ArmResult<()> {
+        match self.fire(request, |effect| matches!(effect, Effect::Error { .. })) {
+            Some((_, Effect::Error { status, code, message, retry_after })) => {
+                Err(ArmError { retry_after, ..ArmError::new(status, &code, message) })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Counts the request against the faults whose effect `applies`, and returns the first that fires.

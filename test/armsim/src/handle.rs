@@ -8,8 +8,9 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::{
-    App, Fault, FaultId, FaultStatus, Identity, PowerState, RequestRecord, Settings, Stock, VmEvent, WriteRecord,
-    error::ArmError, message::Request, network, references::part, route::id_prefix, world::World,
+    App, Fault, FaultId, FaultStatus, Identity, PowerState, Priority, RequestRecord, Settings, Stock, StockLimit,
+    VmEvent, WriteRecord, compute::Failing, error::ArmError, message::Request, network, references::part,
+    route::id_prefix, world::World,
 };
 
 /// A running simulator. Clones share it.
@@ -103,13 +104,43 @@ impl ArmSim {
         self.world.lock().faults.clear(|_| true);
     }
 
-    pub fn stock(&self) -> Vec<Stock> {
+    /// The limits, each with what is left of it.
+    pub fn stock(&self) -> Vec<StockLimit> {
         self.world.lock().stock.clone()
     }
 
     /// Replaces all limits. A size with none never runs out.
+    pub fn set_stock_limits(&self, limits: Vec<StockLimit>) {
+        self.world.lock().stock = limits;
+    }
+
+    /// The short form of [`Self::set_stock_limits`].
     pub fn set_stock(&self, stock: Vec<Stock>) {
-        self.world.lock().stock = stock;
+        self.set_stock_limits(stock.into_iter().map(Into::into).collect());
+    }
+
+    /// The vCPU limits that were set, by quota name.
+    pub fn quotas(&self) -> BTreeMap<String, u64> {
+        self.world.lock().quotas.clone()
+    }
+
+    /// Limits the vCPUs of `cores`, `lowPriorityCores` or a family such as `standardDSv3Family`.
+    pub fn set_quota(&self, name: &str, limit: u64) -> Result<()> {
+        self.world.lock().set_quota(name, limit).map_err(describe)
+    }
+
+    pub fn clear_quotas(&self) {
+        self.world.lock().quotas.clear();
+    }
+
+    /// Sets a size's hourly Linux price in US dollars, in every location. `None` leaves it without one.
+    pub fn set_price(&self, size: &str, priority: Priority, hourly: impl Into<Option<f64>>) {
+        self.world.lock().prices.set(size, priority, hourly.into());
+    }
+
+    /// How many requests the Retail Prices API has had. Each page is one.
+    pub fn price_requests(&self) -> u64 {
+        self.world.lock().prices.requests
     }
 
     /// Evicts a Spot VM or instance as its eviction policy says. Takes a resource ID or a provider ID.
@@ -144,7 +175,12 @@ impl ArmSim {
 
     /// The next `count` new VMs fail late with this code, and never join. Replaces any earlier count.
     pub fn fail_next_vms(&self, count: u32, code: &str) {
-        self.world.lock().mishaps.failing = (count, code.into());
+        self.world.lock().mishaps.failing = Failing { count, code: code.into(), joins_after: None };
+    }
+
+    /// As [`Self::fail_next_vms`], but each VM joins `delay` after its failure, and stays `Failed`.
+    pub fn fail_next_vms_but_join(&self, count: u32, code: &str, delay: Duration) {
+        self.world.lock().mishaps.failing = Failing { count, code: code.into(), joins_after: Some(delay) };
     }
 
     /// Adds an app, or replaces the one with its client ID.

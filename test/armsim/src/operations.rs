@@ -58,6 +58,15 @@ impl Operations {
         self.records.clear();
     }
 
+    /// Ends the work on a resource and on all below it.
+    pub fn preempt(&mut self, id: &str) {
+        let preempted: Vec<_> = self.running.extract_if(.., |it| is_within(&it.subject, id)).collect();
+        for operation in preempted {
+            let message = "Operation execution has been preempted by a more recent operation.";
+            self.end(&operation.id, Some(ArmError::new(409, "OperationPreempted", message)));
+        }
+    }
+
     fn end(&mut self, id: &str, failure: Option<ArmError>) {
         if let Some(record) = self.records.get_mut(id) {
             (record.ended, record.failure) = (Some(now()), failure);
@@ -110,11 +119,7 @@ impl World {
         if let Some(earlier) = earlier {
             return self.with_polling_headers(request, &earlier.id, Reply::empty(202));
         }
-        let preempted: Vec<_> = self.operations.running.extract_if(.., |it| is_within(&it.subject, &id)).collect();
-        for operation in preempted {
-            let message = "Operation execution has been preempted by a more recent operation.";
-            self.operations.end(&operation.id, Some(ArmError::new(409, "OperationPreempted", message)));
-        }
+        self.operations.preempt(&id);
         let family = self.family(&id);
         family.iter().for_each(|member| self.mark_deleting(member));
         let reply = self.begin(request, subject, azure_seconds, Reply::empty(202), move |world, failure| {

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use crate::{
     error::{ArmError, ArmResult},
     faults::Effect,
-    json::Json,
     message::{Reply, Request},
     world::World,
 };
@@ -50,7 +49,7 @@ fn decode(cursor: &str) -> Option<(Option<u64>, String)> {
 fn sort_key(item: &Value, seed: Option<u64>) -> String {
     let key = match item["id"].as_str() {
         Some(id) => id.to_ascii_lowercase(),
-        None => format!("{} {} {} {}", item["name"].text(), item["resourceType"], item["size"], item["locations"]),
+        None => format!("{} {} {} {}", item["name"], item["resourceType"], item["size"], item["locations"]),
     };
     let rank = seed.map_or(key.len() as u64, |seed| {
         let mut hasher = DefaultHasher::new();

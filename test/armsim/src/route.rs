@@ -150,6 +150,10 @@ pub enum Route {
         name: Option<String>,
     },
     Skus,
+    Usages {
+        subscription: String,
+        location: String,
+    },
     Operation {
         id: String,
         is_result: bool,
@@ -166,6 +170,7 @@ impl Route {
         let versions = match &route {
             Self::Operation { .. } => return Ok(route),
             Self::RoleAssignments { .. } => ROLE_VERSIONS,
+            Self::Usages { .. } => COMPUTE_VERSIONS,
             Self::Skus => SKU_VERSIONS,
             Self::Collection { kind, .. } | Self::Resource { address: Address { kind, .. }, .. } => kind.api_versions(),
             _ => RESOURCES_VERSIONS,
@@ -208,6 +213,10 @@ impl Route {
             }
             [.., "providers", "microsoft.resources", "tags", "default"] => Self::Tags { scope: scope(4) },
             ["providers", "microsoft.compute", "skus"] => Self::Skus,
+            ["providers", "microsoft.compute", "locations", location, "usages"] => Self::Usages {
+                subscription: format!("/subscriptions/{subscription}"),
+                location: location.replace(' ', ""),
+            },
             ["providers", _, "locations", _, "operations", id] => {
                 Self::Operation { id: (*id).into(), is_result: request.parameter("monitor") == Some("true") }
             }

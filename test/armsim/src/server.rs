@@ -93,6 +93,7 @@ async fn serve(State(shared): State<Shared>, head: Parts, body: Bytes) -> Respon
         ("GET", ["metadata", "identity", "oauth2", "token"]) => {
             sim.world.lock().entra.managed_identity(&request, sim.url(), lifetime)
         }
+        ("GET", ["api", "retail", "prices"]) => sim.world.lock().serve_prices(&request).unwrap_or_else(Reply::from),
         _ => serve_arm(&shared, &request).await,
     };
     let mut response = Response::builder().status(reply.status);

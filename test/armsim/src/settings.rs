@@ -33,6 +33,12 @@ pub struct Settings {
     pub never_join_images: Vec<String>,
     /// Added to a scale set after each write to it.
     pub policy_tags: BTreeMap<String, String>,
+    /// The disks that are made with a VM get the tags that it has then.
+    pub disks_inherit_tags: bool,
+    /// A VM that joins a Flexible scale set with a profile counts in the set's capacity.
+    pub attached_vms_count_in_capacity: bool,
+    /// A forced delete of a VM by its own URL leaves its NICs, whatever their delete option.
+    pub force_deletion_leaves_nics: bool,
 }
 
 impl Default for Settings {
@@ -52,6 +58,9 @@ impl Default for Settings {
             principal_lag_ms: 0,
             never_join_images: vec![],
             policy_tags: BTreeMap::new(),
+            disks_inherit_tags: false,
+            attached_vms_count_in_capacity: true,
+            force_deletion_leaves_nics: false,
         }
     }
 }

@@ -1,12 +1,17 @@
 //! All state of the simulated cloud.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Instant};
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
     catalogue::Catalogue,
-    compute::{Mishaps, Stock},
+    compute::{Mishaps, Quotas, StockLimit},
     entra::Entra,
     error::{ArmError, ArmResult},
     faults::Faults,
@@ -15,6 +20,7 @@ use crate::{
     json::{Json, guid},
     network,
     operations::Operations,
+    prices::Prices,
     private_dns,
     references::{self, Reference},
     roles::Roles,
@@ -34,6 +40,8 @@ pub enum Power {
 /// What Azure knows about a resource but keeps out of its body.
 #[derive(Clone, Default)]
 pub struct Hidden {
+    /// Set by [`World::store`].
+    pub created: Option<Timestamp>,
     pub power: Power,
     pub failure: Option<ArmError>,
     /// The number of a scale set's model, or of the one that an instance was made from.
@@ -41,8 +49,16 @@ pub struct Hidden {
     pub next_instance_id: u64,
     /// A VM's rank in its scale set; scale-in takes the highest.
     pub ordinal: u64,
-    /// The failure that a VM's first boot ends in. Such a VM never joins.
+    /// The failure that a VM's first boot ends in.
     pub doom: Option<ArmError>,
+    /// How long after that failure the VM joins all the same. Without this, it never does.
+    pub joins_after: Option<Duration>,
+    /// A VM that a client put in a scale set, and that was not made from its model.
+    pub is_attached: bool,
+    /// A VM whose NICs stay when it goes, whatever their delete option.
+    pub leaves_nics: bool,
+    /// The VM that a NIC is reserved for, and since when.
+    pub reserved_for: Option<(String, Instant)>,
     /// When the system-assigned principal was made.
     pub principal_since: Option<Instant>,
     /// The capacity that reads of a scale set still show, and when its deletes last ended.
@@ -93,6 +109,10 @@ impl Resource {
         self.properties()["orchestrationMode"] == "Flexible"
     }
 
+    pub fn has_profile(&self) -> bool {
+        self.properties()["virtualMachineProfile"].is_object()
+    }
+
     /// The ID of the scale set that a VM or instance belongs to.
     pub fn scale_set(&self) -> Option<&str> {
         match self.kind {
@@ -131,7 +151,9 @@ pub struct World {
     pub origin: String,
     pub settings: Settings,
     pub catalogue: Catalogue,
-    pub stock: Vec<Stock>,
+    pub stock: Vec<StockLimit>,
+    pub quotas: Quotas,
+    pub prices: Prices,
     pub entra: Entra,
     pub faults: Faults,
     pub operations: Operations,
@@ -165,6 +187,7 @@ impl World {
         if resource.kind != Kind::DnsLink {
             resource.references = references::collect(&resource.body);
         }
+        resource.hidden.created = self.get(resource.id()).map_or(Some(Timestamp::now()), |old| old.hidden.created);
         self.resources.insert(resource.id().to_ascii_lowercase(), resource);
     }
 

@@ -57,6 +57,7 @@ pub fn attach(world: &mut World, vm: &Resource, before: Option<&Resource>) {
             "extendedLocation": vm.body["extendedLocation"],
             "managedBy": vm.id(),
             "sku": {"name": disk["managedDisk"]["storageAccountType"]},
+            "tags": world.settings.disks_inherit_tags.then(|| &vm.body["tags"]),
             "zones": vm.body["zones"],
             "properties": {
                 "osType": disk["osType"],

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{UPDATE_SECONDS, check_not_deleting, flexible, render, view, vms, zones};
+use super::{UPDATE_SECONDS, check_not_deleting, flexible, launch::Launch, render, view, vms, zones};
 use crate::{
     error::{ArmError, ArmResult},
     journal::VmEventKind,
@@ -40,8 +40,12 @@ fn number_of(id: &str) -> u64 {
     last_segment(id).parse().unwrap_or_default()
 }
 
+/// The members that make up the capacity.
 fn active<'a>(world: &'a World, set: &str) -> impl Iterator<Item = &'a Resource> + use<'a> {
-    world.members(set).filter(|instance| !instance.is_deleting())
+    let with_attached = world.settings.attached_vms_count_in_capacity;
+    world
+        .members(set)
+        .filter(move |instance| !instance.is_deleting() && (with_attached || !instance.hidden.is_attached))
 }
 
 fn count_in_zone(world: &World, set: &Resource, zone: &Value) -> usize {
@@ -78,11 +82,32 @@ pub fn serve(world: &mut World, request: &Request, address: &Address, tail: &[&s
     }
 }
 
+fn capacity(set: &Resource) -> usize {
+    set.body["sku"]["capacity"].as_u64().unwrap_or_default() as usize
+}
+
+/// The instances that the set lacks, each in the zone that then has the fewest.
+pub fn missing(world: &World, set: &Resource) -> Vec<Launch> {
+    let zones = zones(&set.body).into_iter();
+    let mut counts: Vec<_> = zones.map(|zone| (count_in_zone(world, set, &json!(zone)), zone)).collect();
+    let next = |_| {
+        let zone = counts.iter_mut().min().map(|(count, zone)| {
+            *count += 1;
+            *zone
+        });
+        Launch::of_model(set, zone)
+    };
+    (active(world, set.id()).count()..capacity(set)).map(next).collect()
+}
+
 /// Adds or starts to delete instances until they match the capacity. Returns those added and those leaving.
-pub fn resize(world: &mut World, set: &mut Resource) -> (Vec<Member>, Vec<Member>) {
-    let capacity = set.body["sku"]["capacity"].as_u64().unwrap_or_default() as usize;
-    let count = active(world, set.id()).count();
-    let added = (count..capacity).filter_map(|_| add(world, set)).collect();
+pub fn resize(world: &mut World, set: &mut Resource) -> ArmResult<(Vec<Member>, Vec<Member>)> {
+    if !set.has_profile() {
+        return Ok((vec![], vec![]));
+    }
+    let (capacity, count, launches) = (capacity(set), active(world, set.id()).count(), missing(world, set));
+    world.admit(&launches)?;
+    let added = launches.iter().filter_map(|launch| add(world, set, launch.zone.as_deref())).collect();
     let mut removed = vec![];
     for _ in capacity..count {
         // Azure's default: the fullest zone first, then the highest ID.
@@ -92,17 +117,15 @@ pub fn resize(world: &mut World, set: &mut Resource) -> (Vec<Member>, Vec<Member
             removed.push(victim);
         }
     }
-    (added, removed)
+    Ok((added, removed))
 }
 
-fn add(world: &mut World, set: &mut Resource) -> Option<Member> {
-    let zone = zones(&set.body).into_iter().min_by_key(|zone| (count_in_zone(world, set, &json!(zone)), *zone));
-    let zone = zone.map(str::to_owned);
+fn add(world: &mut World, set: &mut Resource, zone: Option<&str>) -> Option<Member> {
     let id = if set.is_flexible() {
         set.hidden.next_instance_id += 1;
-        flexible::add(world, set, zone.as_deref(), set.hidden.next_instance_id)
+        flexible::add(world, set, zone, set.hidden.next_instance_id)
     } else {
-        add_uniform(world, set, zone.as_deref())
+        add_uniform(world, set, zone)
     };
     world.welcome_vm(&id);
     world.get(&id).map(Member::of)
@@ -191,7 +214,7 @@ pub fn finish_deleting(world: &mut World, set: &str, members: &[Member], failure
 pub fn recount(world: &mut World, set: &str) {
     let (count, shown) = (active(world, set).count(), world.get(set).and_then(|set| stale_capacity(world, set)));
     let (lags, raises_etag) = (world.settings.capacity_lag_ms.is_some(), world.settings.instance_delete_raises_etag);
-    let Some(set) = world.get_mut(set) else { return };
+    let Some(set) = world.get_mut(set).filter(|set| set.has_profile()) else { return };
     let before = set.body["sku"]["capacity"].as_u64().unwrap_or_default();
     let has_changed = before != count as u64;
     if lags && (has_changed || shown.is_some()) {
@@ -227,6 +250,9 @@ fn named(world: &World, request: &Request, address: &Address, is_strict: bool) -
     let set = world.require(address)?;
     let body = schema::COMPUTE.read(request, "VirtualMachineScaleSetVMInstanceRequiredIDs")?;
     check_not_deleting(set)?;
+    if !set.has_profile() {
+        return Err(ArmError::not_simulated("actions on a scale set without a VM profile"));
+    }
     if body["instanceIds"].items().is_empty() {
         return Err(schema::missing("instanceIds"));
     }
@@ -258,6 +284,9 @@ fn delete(world: &mut World, request: &Request, set: &Resource, members: Vec<Mem
 /// Deletes a Flexible set's VM by its own URL. The operation is the VM's, so the set's state stays as it is.
 pub fn delete_directly(world: &mut World, request: &Request, set: &str, vm: &Resource, seconds: u32) -> Reply {
     let (set, members) = (set.to_owned(), [Member::of(vm)]);
+    if !vm.is_deleting() {
+        world.operations.preempt(vm.id());
+    }
     world.mark_deleting(vm.id());
     recount(world, &set);
     world.begin(request, vm, seconds, Reply::empty(202), move |world, failure| {

@@ -20,10 +20,17 @@ pub enum PowerState {
     Deallocated,
 }
 
+/// How many more new VMs fail and with which code, and how long after that they join all the same.
+#[derive(Default)]
+pub struct Failing {
+    pub count: u32,
+    pub code: String,
+    pub joins_after: Option<Duration>,
+}
+
 #[derive(Default)]
 pub struct Mishaps {
-    /// How many more new VMs fail, and with which code.
-    pub failing: (u32, String),
+    pub failing: Failing,
     /// Evicted VMs that still show as `Deleting`, and until when.
     evictions: Vec<(Member, Option<Instant>)>,
 }
@@ -60,12 +67,12 @@ impl World {
     /// Records a new VM, and dooms it if a test asked for that.
     pub(super) fn welcome_vm(&mut self, id: &str) {
         self.note_created(id);
-        let (count, code) = &mut self.mishaps.failing;
+        let Failing { count, code, joins_after } = &mut self.mishaps.failing;
         let Some(rest) = count.checked_sub(1) else { return };
         *count = rest;
-        let doom = provisioning_error(code);
+        let (doom, joins_after) = (provisioning_error(code), *joins_after);
         if let Some(vm) = self.get_mut(id) {
-            vm.hidden.doom = Some(doom);
+            (vm.hidden.doom, vm.hidden.joins_after) = (Some(doom), joins_after);
         }
     }
 

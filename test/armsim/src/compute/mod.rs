@@ -1,17 +1,21 @@
 //! Microsoft.Compute.
 
+mod attachment;
 mod availability_sets;
 mod disks;
 mod extensions;
 mod flexible;
 mod instances;
+mod launch;
 mod mishaps;
+pub mod nic_reservations;
 mod orchestration;
-mod power;
 mod profile;
+mod quotas;
 mod reservations;
 mod scale_sets;
 mod security;
+mod stock;
 mod view;
 mod vms;
 mod windows;
@@ -19,9 +23,11 @@ mod windows;
 use std::time::Instant;
 
 pub use flexible::list_vms;
-pub use mishaps::{Mishaps, PowerState};
-pub use power::Stock;
+pub use launch::Priority;
+pub use mishaps::{Failing, Mishaps, PowerState};
+pub use quotas::Quotas;
 use serde_json::Value;
+pub use stock::{CapacityError, Position, Stock, StockLimit};
 pub use view::render;
 
 use crate::{
@@ -41,7 +47,7 @@ const DELETE_SECONDS: u32 = 30;
 pub fn serve(world: &mut World, request: &Request, address: &Address, rest: &[&str]) -> ArmResult<Reply> {
     let action = rest.first().map(|segment| segment.to_ascii_lowercase()).unwrap_or_default();
     let tail = rest.get(1..).unwrap_or_default();
-    let delete_seconds = if request.parameter("forceDeletion") == Some("true") { 10 } else { DELETE_SECONDS };
+    let delete_seconds = if is_forced(request) { 10 } else { DELETE_SECONDS };
     match (address.kind, request.method.as_str(), action.as_str(), tail) {
         (Kind::AvailabilitySet, "PUT", "", []) => availability_sets::put(world, request, address),
         (Kind::AvailabilitySet, "DELETE", "", []) => availability_sets::delete(world, address),
@@ -49,24 +55,20 @@ pub fn serve(world: &mut World, request: &Request, address: &Address, rest: &[&s
         (Kind::ReservationGroup, "DELETE", "", []) => reservations::delete(world, address),
         (Kind::Disk, "DELETE", "", []) => disks::delete(world, request, address),
         (Kind::Vm, "PUT" | "PATCH", "", []) => vms::write(world, request, address),
-        (Kind::Vm, "DELETE", "", []) => {
-            let vm = world.require(address)?.clone();
-            Ok(match vm.scale_set() {
-                Some(set) => instances::delete_directly(world, request, set, &vm, delete_seconds),
-                None => world.begin_delete(request, &vm, delete_seconds, vms::remove),
-            })
-        }
+        (Kind::Vm, "DELETE", "", []) => vms::delete(world, request, address, delete_seconds),
         (Kind::Vm, "GET", "instanceview", []) => Ok(Reply::ok(view::instance_view(world.require(address)?))),
         (Kind::Vm, _, "extensions", name) => extensions::serve(world, request, address, name),
         (Kind::ScaleSet, "PUT" | "PATCH", "", []) => scale_sets::write(world, request, address),
-        (Kind::ScaleSet, "DELETE", "", []) => {
-            Ok(world.begin_delete(request, &world.require(address)?.clone(), delete_seconds, scale_sets::remove))
-        }
+        (Kind::ScaleSet, "DELETE", "", []) => scale_sets::delete(world, request, address, delete_seconds),
         (Kind::ScaleSet, "POST", "delete", []) => instances::delete_batch(world, request, address, delete_seconds),
         (Kind::ScaleSet, "POST", "manualupgrade", []) => instances::upgrade(world, request, address),
         (Kind::ScaleSet, _, "virtualmachines", tail) => instances::serve(world, request, address, tail, delete_seconds),
         _ => Err(request.unsupported()),
     }
+}
+
+fn is_forced(request: &Request) -> bool {
+    request.parameter("forceDeletion") == Some("true")
 }
 
 /// The resource as a PUT or PATCH would leave it, and as it is now. In both, what is left out is kept.

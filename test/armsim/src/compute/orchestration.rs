@@ -46,14 +46,11 @@ fn check_flexible(set: &Resource, is_zonal: bool) -> ArmResult<()> {
     if !(1..=most).contains(&properties[target].as_i64().ok_or_else(|| missing(target))?) {
         return Err(ArmError::invalid_parameter(target, format!("The fault domain count must be from 1 to {most}.")));
     }
-    if properties["virtualMachineProfile"].is_null() {
-        return Err(ArmError::not_simulated("Flexible scale sets without a VM profile"));
-    }
     let network = &properties["virtualMachineProfile"]["networkProfile"];
-    if network["networkApiVersion"].is_null() {
+    if set.has_profile() && network["networkApiVersion"].is_null() {
         return Err(missing("networkProfile.networkApiVersion"));
     }
-    if set.body["name"].text().len() > LONGEST_FLEXIBLE_NAME {
+    if set.has_profile() && set.body["name"].text().len() > LONGEST_FLEXIBLE_NAME {
         let message = format!("The name of a Flexible scale set can have up to {LONGEST_FLEXIBLE_NAME} characters.");
         return Err(ArmError::invalid_parameter("name", message));
     }
@@ -83,6 +80,9 @@ fn check_flexible(set: &Resource, is_zonal: bool) -> ArmResult<()> {
 
 fn complete_flexible(properties: &mut Value) {
     properties.set_default("singlePlacementGroup", false);
+    if properties.get("virtualMachineProfile").is_none() {
+        return;
+    }
     properties.set_default("constrainedMaximumCapacity", false);
     properties.set_default("upgradePolicy", json!({"mode": "Manual"}));
     let profile = &mut properties["virtualMachineProfile"];

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::{
-    BOOT_SECONDS, DELETE_SECONDS, UPDATE_SECONDS, accept, check_unchanged, extensions, instances, merged,
+    BOOT_SECONDS, DELETE_SECONDS, UPDATE_SECONDS, accept, attachment, check_unchanged, extensions, instances, merged,
     orchestration,
     profile::{self, Demand},
     vms, zones,
@@ -27,14 +27,23 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
     let (mut set, existing) = merged(world, request, address, "VirtualMachineScaleSet")?;
     if let Some(existing) = &existing {
         check_unchanged(existing.properties(), set.properties(), &["/orchestrationMode"])?;
+        if existing.has_profile() != set.has_profile() {
+            return Err(ArmError::not_simulated("adding a VM profile to a scale set, or removing it"));
+        }
     }
     orchestration::complete(&mut set)?;
     complete_settings(&mut set.body)?;
-    complete_profile(world, &mut set)?;
+    if set.has_profile() {
+        complete_sku(&mut set.body)?;
+        complete_profile(world, &mut set)?;
+    } else if !set.is_flexible() || set.body.get("sku").is_some() {
+        return Err(missing("virtualMachineProfile"));
+    }
+    world.check_references(&set)?;
     if let Some(existing) = &existing {
         check_change(existing, &set)?;
     }
-    if existing.as_ref().is_none_or(|existing| model(existing) != model(&set)) {
+    if set.has_profile() && existing.as_ref().is_none_or(|existing| model(existing) != model(&set)) {
         check_model_count(world, &set)?;
         set.hidden.model += 1;
         set.body["properties"]["virtualMachineProfile"]["timeCreated"] = json!(now());
@@ -43,7 +52,7 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
     if !given["sku"]["capacity"].is_null() {
         set.hidden.stale_capacity = None;
     }
-    let (added, removed) = instances::resize(world, &mut set);
+    let (added, removed) = instances::resize(world, &mut set)?;
     let reply = accept(world, &mut set, existing.as_ref());
     tags::apply_policy(world, set.id());
     let seconds = match (added.is_empty(), removed.is_empty()) {
@@ -60,7 +69,13 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
     }))
 }
 
-pub fn remove(world: &mut World, id: &str) {
+pub fn delete(world: &mut World, request: &Request, address: &Address, seconds: u32) -> ArmResult<Reply> {
+    let set = world.require(address)?.clone();
+    attachment::check_none_attached(world, &set)?;
+    Ok(world.begin_delete(request, &set, seconds, remove))
+}
+
+fn remove(world: &mut World, id: &str) {
     let members: Vec<String> = world.members(id).map(|member| member.id().into()).collect();
     members.iter().for_each(|member| vms::remove(world, member));
     world.remove(id);
@@ -85,7 +100,11 @@ fn complete_settings(body: &mut Value) -> ArmResult<()> {
     if properties.get("zoneBalance") == Some(&json!(true)) && zone_count < 2 {
         return Err(ArmError::invalid_parameter("zoneBalance", "Zone balance needs more than one zone."));
     }
-    let largest = if properties["singlePlacementGroup"] == true { 100 } else { 1000 };
+    Ok(())
+}
+
+fn complete_sku(body: &mut Value) -> ArmResult<()> {
+    let largest = if body["properties"]["singlePlacementGroup"] == true { 100 } else { 1000 };
     body["sku"].set_default("tier", "Standard");
     body["sku"].set_default("capacity", 0);
     if body["sku"]["capacity"].as_u64().is_none_or(|capacity| capacity > largest) {
@@ -130,7 +149,7 @@ fn complete_profile(world: &World, set: &mut Resource) -> ArmResult<()> {
     profile::complete(world, &mut profile, &demand)?;
     profile["extensionProfile"]["extensions"].items().iter().try_for_each(|it| extensions::check(&it["properties"]))?;
     set.body["properties"]["virtualMachineProfile"] = profile;
-    world.check_references(set)
+    Ok(())
 }
 
 fn check_change(before: &Resource, after: &Resource) -> ArmResult<()> {
@@ -147,7 +166,8 @@ fn check_change(before: &Resource, after: &Resource) -> ArmResult<()> {
 }
 
 fn check_model_count(world: &World, set: &Resource) -> ArmResult<()> {
-    let in_use: HashSet<u64> = world.members(set.id()).map(|instance| instance.hidden.model).collect();
+    let made = world.members(set.id()).filter(|instance| !instance.hidden.is_attached);
+    let in_use: HashSet<u64> = made.map(|instance| instance.hidden.model).collect();
     if in_use.len() < MOST_MODELS || (set.is_flexible() && !world.settings.flexible_model_limit) {
         return Ok(());
     }

@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use super::{
-    BOOT_SECONDS, UPDATE_SECONDS, accept, availability_sets, check_unchanged, disks, merged,
+    BOOT_SECONDS, UPDATE_SECONDS, accept, attachment, availability_sets, check_unchanged, disks, instances, is_forced,
+    launch::Launch,
+    merged, nic_reservations,
     profile::{self, Demand},
     security, zones,
 };
@@ -15,8 +17,7 @@ use crate::{
     world::{Power, Resource, World},
 };
 
-const CREATE_TIME_ONLY: [&str; 5] = [
-    "/availabilitySet",
+const CREATE_TIME_ONLY: [&str; 4] = [
     "/osProfile/customData",
     "/osProfile/linuxConfiguration/ssh",
     "/storageProfile/imageReference",
@@ -25,21 +26,17 @@ const CREATE_TIME_ONLY: [&str; 5] = [
 
 pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResult<Reply> {
     let (mut vm, existing) = merged(world, request, address, "VirtualMachine")?;
-    if vm.scale_set().map(str::to_ascii_lowercase)
-        != existing.as_ref().and_then(Resource::scale_set).map(str::to_ascii_lowercase)
-    {
-        return Err(ArmError::not_simulated("attaching a VM to a scale set, or detaching it"));
-    }
-    complete(world, &mut vm)?;
-    if let Some(existing) = &existing {
-        check_unchanged(&existing.body, &vm.body, &["/zones"])?;
-        check_unchanged(existing.properties(), vm.properties(), &profile::CREATE_TIME_ONLY)?;
-        check_unchanged(existing.properties(), vm.properties(), &CREATE_TIME_ONLY)?;
+    match &existing {
+        Some(existing) => prepare_update(world, &mut vm, existing)?,
+        None => prepare_creation(world, &mut vm)?,
     }
     let reply = accept(world, &mut vm, existing.as_ref());
     disks::attach(world, &vm, existing.as_ref());
     if existing.is_none() {
         world.welcome_vm(vm.id());
+        if let Some(set) = vm.scale_set() {
+            instances::recount(world, set);
+        }
     }
     let seconds = if vm.hidden.power == Power::NeverStarted { BOOT_SECONDS } else { UPDATE_SECONDS };
     let id = vm.id().to_owned();
@@ -50,6 +47,36 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
         world.conclude(&id, failure.as_ref());
         failure
     }))
+}
+
+fn prepare_creation(world: &mut World, vm: &mut Resource) -> ArmResult<()> {
+    // First, since a request that is refused keeps its NICs reserved too.
+    nic_reservations::reserve(world, vm);
+    attachment::check_joining(world, vm)?;
+    complete(world, vm)?;
+    vm.hidden.is_attached = vm.scale_set().is_some();
+    world.admit(&[Launch::of_vm(vm)])
+}
+
+fn prepare_update(world: &World, vm: &mut Resource, existing: &Resource) -> ArmResult<()> {
+    let changes = |field: &str| {
+        !vm.properties()[field]["id"].text().eq_ignore_ascii_case(existing.properties()[field]["id"].text())
+    };
+    if changes("virtualMachineScaleSet") {
+        return Err(ArmError::not_simulated("attaching an existing VM to a scale set, or detaching it"));
+    }
+    if changes("availabilitySet") {
+        return Err(ArmError::unchangeable("availabilitySet.id"));
+    }
+    check_unchanged(&existing.body, &vm.body, &["/zones"])?;
+    complete(world, vm)?;
+    check_unchanged(existing.properties(), vm.properties(), &profile::CREATE_TIME_ONLY)?;
+    check_unchanged(existing.properties(), vm.properties(), &CREATE_TIME_ONLY)?;
+    let launch = Launch::of_vm(vm);
+    if launch.size.eq_ignore_ascii_case(&Launch::of_vm(existing).size) {
+        return Ok(());
+    }
+    world.check_quotas(&[launch], Some(vm.id()))
 }
 
 fn complete(world: &World, vm: &mut Resource) -> ArmResult<()> {
@@ -64,6 +91,7 @@ fn complete(world: &World, vm: &mut Resource) -> ArmResult<()> {
         if let Some((user, _)) = world.users(id).find(|(user, _)| user.id() != vm.id()) {
             return Err(ArmError::bad_request("NicInUse", format!("{id} is used by existing resource {}.", user.id())));
         }
+        nic_reservations::check(world, nic, Some(vm.id()))?;
         nic_properties.push(nic.properties());
     }
     availability_sets::check_member(world, vm)?;
@@ -86,7 +114,17 @@ fn complete(world: &World, vm: &mut Resource) -> ArmResult<()> {
     disks::complete(world, vm)
 }
 
-/// Removes a VM with the disks and NICs that go with it, or an instance, which has none of its own.
+pub fn delete(world: &mut World, request: &Request, address: &Address, seconds: u32) -> ArmResult<Reply> {
+    let mut vm = world.require(address)?.clone();
+    vm.hidden.leaves_nics = is_forced(request) && world.settings.force_deletion_leaves_nics;
+    world.store(vm.clone());
+    Ok(match vm.scale_set() {
+        Some(set) => instances::delete_directly(world, request, set, &vm, seconds),
+        None => world.begin_delete(request, &vm, seconds, remove),
+    })
+}
+
+/// Removes a VM with the disks, NICs and public IPs that go with it, or an instance, which has none of its own.
 pub fn remove(world: &mut World, id: &str) {
     let Some(vm) = world.get(id).cloned() else { return };
     world.remove(id);
@@ -95,8 +133,19 @@ pub fn remove(world: &mut World, id: &str) {
     }
     disks::release(world, &vm);
     for nic in vm.properties()["networkProfile"]["networkInterfaces"].items() {
-        if nic["properties"]["deleteOption"] == "Delete" {
-            world.remove(nic["id"].text());
+        if nic["properties"]["deleteOption"] == "Delete" && !vm.hidden.leaves_nics {
+            remove_nic(world, nic["id"].text());
         }
     }
+    if vm.hidden.power == Power::NeverStarted {
+        nic_reservations::reserve(world, &vm);
+    }
+}
+
+fn remove_nic(world: &mut World, id: &str) {
+    let targets = world.get(id).into_iter().flat_map(|nic| &nic.references).filter_map(|it| world.get(&it.target));
+    let addresses = targets.filter(|it| it.kind == Kind::PublicIp && it.properties()["deleteOption"] == "Delete");
+    let addresses: Vec<String> = addresses.map(|address| address.id().into()).collect();
+    world.remove(id);
+    addresses.iter().for_each(|address| world.remove(address));
 }

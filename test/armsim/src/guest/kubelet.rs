@@ -93,8 +93,14 @@ impl Kubelet {
 
     async fn join_started(&self, world: &Mutex<World>, progress: &mut Progress) {
         let is_waiting = |id: &String| !progress.joined.contains_key(id) && !progress.refused.contains(id);
-        let waiting: Vec<_> =
-            world.lock().guests.running.iter().filter(|(id, _)| is_waiting(id)).map(|(_, it)| it.clone()).collect();
+        let waiting: Vec<_> = world
+            .lock()
+            .guests
+            .running
+            .iter()
+            .filter(|(id, (guest, _))| is_waiting(id) && guest.has_booted())
+            .map(|(_, it)| it.clone())
+            .collect();
         let waiting: Vec<_> = waiting.into_iter().map(|it| (progress.enrolled.contains(&it.0.vm_id), it)).collect();
         let attempts = waiting
             .into_iter()

@@ -4,7 +4,10 @@ mod addresses;
 mod boot_data;
 mod kubelet;
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use boot_data::BootData;
 pub use kubelet::{Kubelet, Workload};
@@ -30,6 +33,8 @@ pub struct Guest {
     kubelet_version: String,
     /// As a Node's status lists them. Known only while the VM runs.
     addresses: Vec<serde_json::Value>,
+    started: Instant,
+    boot_time: Duration,
 }
 
 impl Guest {
@@ -45,7 +50,13 @@ impl Guest {
             os: properties["storageProfile"]["osDisk"]["osType"].text().to_ascii_lowercase(),
             kubelet_version: kubelet_version(&properties["storageProfile"]["imageReference"]),
             addresses: vec![],
+            started: Instant::now(),
+            boot_time: vm.hidden.joins_after.unwrap_or_default(),
         })
+    }
+
+    fn has_booted(&self) -> bool {
+        self.started.elapsed() >= self.boot_time
     }
 
     fn event(&self, kind: VmEventKind) -> VmEvent {
@@ -98,7 +109,9 @@ impl World {
     }
 
     pub fn note_started(&mut self, id: &str) {
-        let Some(vm) = self.get(id).filter(|vm| vm.hidden.doom.is_none()) else { return };
+        let Some(vm) = self.get(id).filter(|vm| vm.hidden.doom.is_none() || vm.hidden.joins_after.is_some()) else {
+            return;
+        };
         let image = vm.properties()["storageProfile"]["imageReference"].as_object();
         let is_broken = |part: &String| image.into_iter().flatten().any(|(_, value)| value.text().contains(part));
         if self.settings.never_join_images.iter().any(is_broken) {

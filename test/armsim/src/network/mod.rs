@@ -16,6 +16,7 @@ pub use view::{addressable_children, render};
 
 use crate::{
     arm::{check_envelope, check_name, check_preconditions},
+    compute::nic_reservations,
     error::{ArmError, ArmResult},
     json::{Json, guid},
     message::{Reply, Request},
@@ -69,6 +70,7 @@ pub fn serve(world: &mut World, request: &Request, address: &Address, rest: &[&s
             if !resource.is_deleting() {
                 check_idle(world, &resource)?;
                 world.check_unused(resource.kind, resource.id())?;
+                nic_reservations::check(world, &resource, None)?;
             }
             let remove = if resource.kind == Kind::PrivateEndpoint { private_endpoints::remove } else { World::remove };
             Ok(world.begin_delete(request, &resource, WRITE_SECONDS, remove))
@@ -105,6 +107,7 @@ fn put(world: &mut World, request: &Request, address: &Address) -> ArmResult<Rep
     }
     body["properties"].set_default("resourceGuid", guid());
     let mut resource = Resource::new(address.kind, existing.as_ref().map_or(&address.id, Resource::id), body);
+    resource.hidden.reserved_for = existing.as_ref().and_then(|existing| existing.hidden.reserved_for.clone());
     prepare(world, &mut resource, existing.as_ref())?;
     match resource.kind {
         Kind::Nic => load_balancers::check_membership(world, &resource)?,

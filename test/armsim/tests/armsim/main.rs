@@ -2,16 +2,20 @@
 #![cfg(test)]
 
 mod arm;
+mod attached_vms;
+mod capacity;
 mod certificates;
 mod dual_stack;
 mod entra;
 mod faults;
 mod flexible;
+mod leftovers;
 mod load_balancers;
 mod machine_options;
 mod mishaps;
 mod network;
 mod peerings;
+mod prices;
 mod private_dns;
 mod recorded;
 mod roles;

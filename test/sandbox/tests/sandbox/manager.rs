@@ -18,8 +18,9 @@ async fn the_manager_runs_as_its_deployment_says_and_everything_stops_on_drop() 
     let sandbox = tokio::spawn(Sandbox::start(options)).await.unwrap().unwrap();
     let log = || std::fs::read_to_string(sandbox.manager_log()).unwrap();
     let authority = format!("AZURE_AUTHORITY_HOST={}\n", sandbox.armsim().url());
+    let prices = format!("AZURE_RETAIL_PRICES_ENDPOINT={}/api/retail/prices\n", sandbox.armsim().url());
     for expected in
-        ["args: --from-deployment --health-addr=127.0.0.1:", " --extra\n", "DEPLOYMENT=literal\n", &authority]
+        ["args: --from-deployment --health-addr=127.0.0.1:", " --extra\n", "DEPLOYMENT=literal\n", &authority, &prices]
     {
         assert!(log().contains(expected), "{expected} is not in {}", log());
     }

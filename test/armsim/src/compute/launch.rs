@@ -1,0 +1,77 @@
+//! A VM's claim on quota and hardware, from the request to the first boot.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Position, nic_reservations};
+use crate::{
+    error::ArmResult,
+    json::Json,
+    route::id_prefix,
+    world::{Power, Resource, World},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub enum Priority {
+    Regular,
+    Spot,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Launch {
+    /// The subscription's ID, as a path.
+    pub subscription: String,
+    pub location: String,
+    pub size: String,
+    pub zone: Option<String>,
+    pub priority: Priority,
+}
+
+impl Launch {
+    fn new(owner: &Resource, size: &Value, zone: Option<&str>, profile: &Value) -> Self {
+        let is_spot = ["Spot", "Low"].iter().any(|it| profile["priority"].text().eq_ignore_ascii_case(it));
+        Self {
+            subscription: id_prefix(owner.id(), 2).into(),
+            location: owner.location().into(),
+            size: size.text().into(),
+            zone: zone.map(Into::into),
+            priority: if is_spot { Priority::Spot } else { Priority::Regular },
+        }
+    }
+
+    pub fn of_vm(vm: &Resource) -> Self {
+        Self::new(vm, &vm.properties()["hardwareProfile"]["vmSize"], vm.body["zones"][0].as_str(), vm.properties())
+    }
+
+    pub fn of_model(set: &Resource, zone: Option<&str>) -> Self {
+        Self::new(set, &set.body["sku"]["name"], zone, &set.properties()["virtualMachineProfile"])
+    }
+}
+
+impl World {
+    /// Whether a request for these new VMs would be accepted. One that does not fit refuses them all.
+    pub fn check_launches(&self, launches: &[Launch]) -> ArmResult<()> {
+        self.check_quotas(launches, None)?;
+        self.check_stock(launches, Position::Submission)
+    }
+
+    pub(super) fn admit(&mut self, launches: &[Launch]) -> ArmResult<()> {
+        self.check_launches(launches)?;
+        self.take_stock(launches, Position::Submission);
+        Ok(())
+    }
+
+    /// Starts a VM or instance that never ran, if there is stock for it.
+    pub(super) fn start_vm(&mut self, id: &str) -> ArmResult<()> {
+        let Some(vm) = self.get(id).filter(|vm| vm.hidden.power == Power::NeverStarted).cloned() else { return Ok(()) };
+        let launches = [Launch::of_vm(&vm)];
+        self.check_stock(&launches, Position::Polling)?;
+        self.take_stock(&launches, Position::Polling);
+        if let Some(vm) = self.get_mut(id) {
+            vm.hidden.power = Power::Running;
+        }
+        nic_reservations::release(self, &vm);
+        self.note_started(id);
+        vm.hidden.doom.map_or(Ok(()), Err)
+    }
+}
