@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    catalogue, compute, contents,
+    catalogue, compute, contents, deployments,
     error::{ArmError, ArmResult},
     groups,
     json::{Json, guid},
@@ -52,6 +52,7 @@ impl World {
                 groups::enter(self, request, &address.group)?;
                 let rest: Vec<&str> = rest.iter().map(String::as_str).collect();
                 match (method, rest.as_slice()) {
+                    _ if address.kind == Kind::Deployment => deployments::serve(self, request, &address, &rest),
                     ("GET", []) => Ok(Reply::ok(self.render(self.require(&address)?, request.expands("instanceView")))),
                     ("DELETE", []) if self.get(&address.id).is_none() => Ok(Reply::empty(204)),
                     _ if address.kind.is_network() => network::serve(self, request, &address, &rest),

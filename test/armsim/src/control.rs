@@ -81,6 +81,7 @@ pub fn serve(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<Reply
         ("GET", ["stock"]) => json!(sim.stock()),
         ("GET", ["quotas"]) => json!(sim.quotas()),
         ("GET", ["prices"]) => json!({"requests": sim.price_requests()}),
+        ("GET", ["deployment-holds"]) => json!({"held": sim.held_resources()}),
         ("GET", ["tokens"]) => json!(sim.tokens_issued()),
         ("GET", ["operations"]) => json!({"inProgress": sim.operations_in_progress()}),
         ("POST", ["faults"]) => json!({"id": sim.add_fault(read(request)?)}),
@@ -113,6 +114,9 @@ fn act(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<()> {
             let Price { size, priority, hourly } = read(request)?;
             sim.set_price(&size, priority, hourly);
         }
+        ("POST", ["deployment-holds"]) => sim.hold_deployments(read(request)?),
+        ("DELETE", ["deployment-holds"]) => sim.release_deployments(),
+        ("POST", ["prune-deployment"]) => sim.world.lock().prune_deployment(&read::<Subject>(request)?.id)?,
         ("POST", ["apps"]) => sim.register_app(read(request)?),
         ("POST", ["certificates"]) => {
             let AppCertificate { client_id, pem } = read(request)?;

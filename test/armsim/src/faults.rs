@@ -133,6 +133,19 @@ impl Faults {
         }
     }
 
+    /// The error in which a fault makes this request's operation end.
+    pub fn late_failure(&mut self, request: &Request) -> Option<ArmError> {
+        match self.fire(request, |effect| matches!(effect, Effect::LateFailure { .. })) {
+            Some((_, Effect::LateFailure { code, message })) => Some(ArmError::new(409, &code, message)),
+            _ => None,
+        }
+    }
+
+    /// The fault that keeps this request's operation in progress.
+    pub fn hold(&mut self, request: &Request) -> Option<FaultId> {
+        self.fire(request, |effect| matches!(effect, Effect::Hold)).map(|(id, _)| id)
+    }
+
     /// Counts the request against the faults whose effect `applies`, and returns the first that fires.
     pub fn fire(&mut self, request: &Request, applies: impl Fn(&Effect) -> bool) -> Option<(FaultId, Effect)> {
         for status in &mut self.0 {

@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::{
-    App, Fault, FaultId, FaultStatus, Identity, PowerState, Priority, RequestRecord, Settings, Stock, StockLimit,
-    VmEvent, WriteRecord, compute::Failing, error::ArmError, message::Request, network, references::part,
+    App, DeploymentHold, Fault, FaultId, FaultStatus, Identity, PowerState, Priority, RequestRecord, Settings, Stock,
+    StockLimit, VmEvent, WriteRecord, compute::Failing, error::ArmError, message::Request, network, references::part,
     route::id_prefix, world::World,
 };
 
@@ -45,7 +45,7 @@ impl ArmSim {
         self.world.lock().journal.vm_events.clone()
     }
 
-    /// Every group, resource, subnet, peering, inbound NAT rule, instance and role assignment, as its GET returns it.
+    /// Every group, resource, deployment, subnet, peering, NAT rule, instance and role assignment, as a GET shows it.
     pub fn resources(&self) -> Vec<Value> {
         let world = self.world.lock();
         let with_children = |body: Value| {
@@ -66,13 +66,46 @@ impl ArmSim {
         part(&world.render(owner, true), id).cloned()
     }
 
+    /// A deployment counts as one, beside the operations that it starts, until the last of those has ended.
     pub fn operations_in_progress(&self) -> usize {
-        self.world.lock().operations.in_progress()
+        let world = self.world.lock();
+        world.operations.in_progress() + world.deployments.in_progress()
     }
 
     /// Makes every polling URL given out so far answer 404. The work itself goes on.
     pub fn forget_operations(&self) {
-        self.world.lock().operations.forget();
+        let mut world = self.world.lock();
+        world.operations.forget();
+        world.deployments.forget();
+    }
+
+    pub fn hold_deployments(&self, hold: DeploymentHold) {
+        self.world.lock().deployments.holds.push(hold);
+    }
+
+    /// Stops deployments before they start a resource of this type, such as `Microsoft.Compute/virtualMachines`.
+    pub fn hold_deployments_before(&self, resource_type: &str) {
+        self.hold_deployments(DeploymentHold { resource_type: resource_type.into(), in_flight: false });
+    }
+
+    /// Lets deployments start a resource of this type, but keeps it from appearing. A cancel does not stop it.
+    pub fn hold_deployments_in_flight(&self, resource_type: &str) {
+        self.hold_deployments(DeploymentHold { resource_type: resource_type.into(), in_flight: true });
+    }
+
+    /// The IDs of the resources that deployments have reached, and that a hold keeps back.
+    pub fn held_resources(&self) -> Vec<String> {
+        self.world.lock().deployments.held()
+    }
+
+    /// Ends all holds on deployments.
+    pub fn release_deployments(&self) {
+        self.world.lock().deployments.holds.clear();
+    }
+
+    /// Drops the record of a deployment that has ended. Its resources stay.
+    pub fn prune_deployment(&self, id: &str) -> Result<()> {
+        self.world.lock().prune_deployment(id).map_err(describe)
     }
 
     pub fn settings(&self) -> Settings {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{json::redact_secrets, message::Request};
+use crate::{deployments, json::redact_secrets, message::Request};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct RequestRecord {
@@ -80,8 +80,12 @@ impl Journal {
     pub fn record(&mut self, request: &Request, client_id: Option<String>, status: u16, error_code: Option<String>) {
         let (time, method, path) = (Timestamp::now(), request.method.clone(), request.path.clone());
         if method != "GET" {
-            let mut body = serde_json::from_slice(&request.body).unwrap_or_default();
-            redact_secrets(&mut body);
+            let mut body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+            if body["properties"]["template"].is_object() {
+                deployments::redact(&mut body);
+            } else {
+                redact_secrets(&mut body);
+            }
             self.writes.push(WriteRecord {
                 time,
                 method: method.clone(),

@@ -78,8 +78,13 @@ pub fn drop_secrets(value: &mut Value) {
 }
 
 pub fn redact_secrets(value: &mut Value) {
+    redact_secrets_unless(value, |_| false);
+}
+
+pub fn redact_secrets_unless(value: &mut Value, is_harmless: impl Fn(&Value) -> bool) {
     for_each_object(value, &mut |fields| {
-        fields.iter_mut().filter(|(name, _)| is_secret(name)).for_each(|(_, value)| *value = json!("REDACTED"));
+        let secrets = fields.iter_mut().filter(|(name, value)| is_secret(name) && !is_harmless(value));
+        secrets.for_each(|(_, value)| *value = json!("REDACTED"));
     });
 }
 

@@ -8,6 +8,7 @@ mod catalogue;
 mod compute;
 mod contents;
 mod control;
+mod deployments;
 mod entra;
 mod error;
 mod faults;
@@ -34,6 +35,7 @@ pub mod tls;
 mod world;
 
 pub use compute::{CapacityError, Position, PowerState, Priority, Stock, StockLimit};
+pub use deployments::DeploymentHold;
 pub use entra::App;
 pub use faults::{Effect, Fault, FaultId, FaultStatus};
 pub use guest::Workload;

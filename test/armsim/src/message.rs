@@ -57,16 +57,18 @@ pub struct Reply {
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
     pub body: Option<Value>,
+    /// The operation that its polling headers lead to.
+    pub operation: Option<String>,
 }
 
 impl Reply {
     pub fn empty(status: u16) -> Self {
-        Self { status, headers: vec![], body: None }
+        Self { status, headers: vec![], body: None, operation: None }
     }
 
     pub fn json(status: u16, body: Value) -> Self {
         let headers = body["etag"].as_str().map(|etag| ("etag", etag.to_owned())).into_iter().collect();
-        Self { status, headers, body: Some(body) }
+        Self { status, headers, body: Some(body), operation: None }
     }
 
     pub fn ok(body: Value) -> Self {

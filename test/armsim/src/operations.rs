@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     error::{ArmError, ArmResult},
-    faults::{Effect, FaultId},
+    faults::FaultId,
     json::{guid, now},
     message::{Reply, Request},
     route::{Kind, id_prefix, is_within},
@@ -42,6 +42,8 @@ struct Record {
 pub struct Operations {
     running: Vec<Running>,
     records: HashMap<String, Record>,
+    /// The operations that deployments wait for, with the outcome of those that have ended.
+    watched: HashMap<String, Option<ArmResult<()>>>,
 }
 
 impl Operations {
@@ -67,7 +69,20 @@ impl Operations {
         }
     }
 
+    pub fn watch(&mut self, id: &str) {
+        self.watched.insert(id.into(), None);
+    }
+
+    /// `None` while a watched operation runs.
+    pub fn take_outcome(&mut self, id: &str) -> Option<ArmResult<()>> {
+        self.watched.get(id)?.as_ref()?;
+        self.watched.remove(id)?
+    }
+
     fn end(&mut self, id: &str, failure: Option<ArmError>) {
+        if let Some(outcome) = self.watched.get_mut(id) {
+            *outcome = Some(failure.clone().map_or(Ok(()), Err));
+        }
         if let Some(record) = self.records.get_mut(id) {
             (record.ended, record.failure) = (Some(now()), failure);
         }
@@ -84,11 +99,7 @@ impl World {
         reply: Reply,
         finish: impl FnOnce(&mut World, Option<ArmError>) -> Option<ArmError> + Send + 'static,
     ) -> Reply {
-        let hold = self.faults.fire(request, |effect| matches!(effect, Effect::Hold)).map(|(id, _)| id);
-        let failure = match self.faults.fire(request, |effect| matches!(effect, Effect::LateFailure { .. })) {
-            Some((_, Effect::LateFailure { code, message })) => Some(ArmError::new(409, &code, message)),
-            _ => None,
-        };
+        let (hold, failure) = (self.faults.hold(request), self.faults.late_failure(request));
         let id = guid();
         self.operations.running.push(Running {
             id: id.clone(),
@@ -162,6 +173,7 @@ impl World {
             let failure = (operation.finish)(self, operation.failure);
             self.operations.end(&operation.id, failure);
         }
+        self.advance_deployments();
     }
 
     fn with_polling_headers(&self, request: &Request, id: &str, reply: Reply) -> Reply {
@@ -169,8 +181,8 @@ impl World {
         let subscription = format!("{}{}", self.origin, id_prefix(&record.subject, 2));
         let version = request.parameter("api-version").unwrap_or_default();
         let query = format!("api-version={version}&c={}", id.repeat(SIGNATURE_REPEATS));
-        let reply = reply.header("retry-after", self.settings.retry_after());
-        if record.kind == Kind::Group {
+        let reply = Reply { operation: Some(id.into()), ..reply }.header("retry-after", self.settings.retry_after());
+        if matches!(record.kind, Kind::Group | Kind::Deployment) {
             return reply.header("location", format!("{subscription}/operationresults/{id}?{query}"));
         }
         if record.kind.is_private_dns() {
@@ -198,7 +210,7 @@ impl World {
             return match (&record.ended, &record.failure) {
                 (None, _) => Ok(self.with_polling_headers(request, id, Reply::empty(202))),
                 (_, Some(failure)) => Err(failure.clone()),
-                _ => Ok(Reply::empty(200)),
+                _ => Ok(Reply::empty(if record.kind == Kind::Deployment { 204 } else { 200 })),
             };
         }
         let status = match (&record.ended, &record.failure) {

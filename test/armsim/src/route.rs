@@ -8,6 +8,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Group,
+    Deployment,
     Identity,
     VirtualNetwork,
     SecurityGroup,
@@ -32,8 +33,9 @@ pub enum Kind {
     Instance,
 }
 
-const TYPES: [(Kind, &str); 23] = [
+const TYPES: [(Kind, &str); 24] = [
     (Kind::Group, "Microsoft.Resources/resourceGroups"),
+    (Kind::Deployment, "Microsoft.Resources/deployments"),
     (Kind::Identity, "Microsoft.ManagedIdentity/userAssignedIdentities"),
     (Kind::VirtualNetwork, "Microsoft.Network/virtualNetworks"),
     (Kind::SecurityGroup, "Microsoft.Network/networkSecurityGroups"),
@@ -97,7 +99,7 @@ impl Kind {
 
     fn api_versions(self) -> &'static str {
         match self {
-            Self::Group => RESOURCES_VERSIONS,
+            Self::Group | Self::Deployment => RESOURCES_VERSIONS,
             Self::Identity => IDENTITY_VERSIONS,
             Self::Disk => DISK_VERSIONS,
             Self::DnsZone => PRIVATE_DNS_VERSIONS,
@@ -232,6 +234,10 @@ impl Route {
             ["resourcegroups"] => Self::Groups { subscription: format!("/subscriptions/{subscription}") },
             ["resourcegroups", _] => Self::Group { id: group() },
             ["resourcegroups", _, "resources"] => Self::GroupContents { group: group() },
+            ["resourcegroups", _, "deployments", _, "operations"] => Self::Resource {
+                address: Address::new(&group(), Kind::Deployment, given[5]),
+                rest: vec!["operations".into()],
+            },
             ["resourcegroups", _, "providers", namespace, name] => {
                 Self::Collection { group: group(), kind: kind(namespace, name)? }
             }

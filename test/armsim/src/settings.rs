@@ -39,6 +39,8 @@ pub struct Settings {
     pub attached_vms_count_in_capacity: bool,
     /// A forced delete of a VM by its own URL leaves its NICs, whatever their delete option.
     pub force_deletion_leaves_nics: bool,
+    /// A failed deployment gives each cause as JSON inside a message.
+    pub legacy_deployment_errors: bool,
 }
 
 impl Default for Settings {
@@ -61,6 +63,7 @@ impl Default for Settings {
             disks_inherit_tags: false,
             attached_vms_count_in_capacity: true,
             force_deletion_leaves_nics: false,
+            legacy_deployment_errors: false,
         }
     }
 }

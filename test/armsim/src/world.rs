@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     catalogue::Catalogue,
     compute::{Mishaps, Quotas, StockLimit},
+    deployments::Deployments,
     entra::Entra,
     error::{ArmError, ArmResult},
     faults::Faults,
@@ -157,6 +158,7 @@ pub struct World {
     pub entra: Entra,
     pub faults: Faults,
     pub operations: Operations,
+    pub deployments: Deployments,
     pub journal: Journal,
     pub guests: Guests,
     pub mishaps: Mishaps,
@@ -183,8 +185,8 @@ impl World {
     }
 
     pub fn store(&mut self, mut resource: Resource) {
-        // A link does not keep its virtual network from being deleted.
-        if resource.kind != Kind::DnsLink {
+        // These do not keep what they name from being deleted.
+        if !matches!(resource.kind, Kind::DnsLink | Kind::Deployment) {
             resource.references = references::collect(&resource.body);
         }
         resource.hidden.created = self.get(resource.id()).map_or(Some(Timestamp::now()), |old| old.hidden.created);

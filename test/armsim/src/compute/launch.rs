@@ -3,11 +3,16 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Position, nic_reservations};
+use super::{
+    Position, instances, nic_reservations,
+    profile::{self, Demand},
+    scale_sets::LARGEST_CAPACITY,
+    zones,
+};
 use crate::{
     error::ArmResult,
     json::Json,
-    route::id_prefix,
+    route::{Kind, id_prefix},
     world::{Power, Resource, World},
 };
 
@@ -49,6 +54,21 @@ impl Launch {
 }
 
 impl World {
+    /// The new VMs that a PUT of this VM or scale set would make. Of its body, only the size is checked.
+    pub fn foresee_launches(&self, resource: &Resource) -> ArmResult<Vec<Launch>> {
+        let is_sane = resource.body["sku"]["capacity"].as_u64().is_some_and(|it| it <= LARGEST_CAPACITY);
+        let launches = match resource.kind {
+            Kind::Vm if self.get(resource.id()).is_none() => vec![Launch::of_vm(resource)],
+            Kind::ScaleSet if is_sane && resource.has_profile() => instances::missing(self, resource),
+            _ => vec![],
+        };
+        if let Some(Launch { location, size, .. }) = launches.first() {
+            let demand = Demand { location, size, zones: zones(&resource.body), ultra_ssd: false, nics: vec![] };
+            profile::find_size(self, &demand)?;
+        }
+        Ok(launches)
+    }
+
     /// Whether a request for these new VMs would be accepted. One that does not fit refuses them all.
     pub fn check_launches(&self, launches: &[Launch]) -> ArmResult<()> {
         self.check_quotas(launches, None)?;

@@ -22,6 +22,7 @@ use crate::{
 };
 
 const MOST_MODELS: usize = 10;
+pub const LARGEST_CAPACITY: u64 = 1000;
 
 pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResult<Reply> {
     let (mut set, existing) = merged(world, request, address, "VirtualMachineScaleSet")?;
@@ -104,7 +105,7 @@ fn complete_settings(body: &mut Value) -> ArmResult<()> {
 }
 
 fn complete_sku(body: &mut Value) -> ArmResult<()> {
-    let largest = if body["properties"]["singlePlacementGroup"] == true { 100 } else { 1000 };
+    let largest = if body["properties"]["singlePlacementGroup"] == true { 100 } else { LARGEST_CAPACITY };
     body["sku"].set_default("tier", "Standard");
     body["sku"].set_default("capacity", 0);
     if body["sku"]["capacity"].as_u64().is_none_or(|capacity| capacity > largest) {

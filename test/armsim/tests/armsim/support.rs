@@ -23,6 +23,24 @@ pub fn pool() -> String {
     compute("virtualMachineScaleSets/pool")
 }
 
+pub fn deployment() -> String {
+    format!("{GROUP}/providers/Microsoft.Resources/deployments/machine")
+}
+
+/// Makes the body of a PUT into a resource of a template.
+pub fn entry(resource_type: &str, name: &str, mut body: Value, depends_on: &[&str]) -> Value {
+    let version = if resource_type.starts_with("Microsoft.Compute") { "2024-07-01" } else { "2024-03-01" };
+    (body["type"], body["apiVersion"]) = (json!(resource_type), json!(version));
+    (body["name"], body["dependsOn"]) = (json!(name), json!(depends_on));
+    body
+}
+
+pub fn deploying(resources: &[Value]) -> Value {
+    let schema = "https://schema.management.azure.com/schemas/2019-04-01/deploymentTemplate.json#";
+    let template = json!({"$schema": schema, "contentVersion": "1.0.0.0", "resources": resources});
+    json!({"properties": {"mode": "Incremental", "template": template}})
+}
+
 pub fn id_of(resource: &Value) -> &str {
     resource["id"].as_str().unwrap()
 }
@@ -112,7 +130,9 @@ impl Azure {
         let deadline = Instant::now() + Duration::from_secs(30);
         loop {
             let poll = self.get(url).await;
-            if poll.status != 202 && poll.body["status"] != "InProgress" {
+            if poll.status != 202
+                && !matches!(poll.body["status"].as_str(), Some("InProgress" | "Accepted" | "Running"))
+            {
                 return poll.body["error"].clone();
             }
             assert!(Instant::now() < deadline, "the operation did not end");
