@@ -22,7 +22,7 @@ pub enum Effect {
     Hold,
 }
 
-/// Applies `effect` to the ARM and price requests that match. Matching ignores case, and an empty pattern matches everything.
+/// Applies `effect` to the ARM and price requests that match. Case is ignored, and an empty pattern matches all.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Fault {

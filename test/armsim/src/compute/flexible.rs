@@ -75,7 +75,8 @@ fn add_nics(world: &mut World, vm: &mut Resource, network_profile: &Value) -> Ar
         let mut properties = configuration["properties"].clone();
         let is_primary = properties.remove_field("primary") == Some(json!(true)) || configurations.len() == 1;
         let delete_option = properties.remove_field("deleteOption");
-        let mut nic = json!({"location": vm.location(), "extendedLocation": vm.body["extendedLocation"], "properties": properties});
+        let mut nic = json!({"location": vm.location(), "properties": properties});
+        nic["extendedLocation"] = vm.body["extendedLocation"].clone();
         drop_nulls(&mut nic);
         network::add_nic(world, &id, nic)?;
         links.push(json!({"id": id, "properties": {"primary": is_primary, "deleteOption": delete_option}}));

@@ -15,7 +15,10 @@ fn vm_id() -> String {
 async fn an_availability_set_lists_its_vms_and_stays_while_it_has_any() {
     let azure = Azure::start().await;
     let id = compute("availabilitySets/set");
-    let set = |sku: &str, count: u32| json!({"location": "eastus", "sku": {"name": sku}, "properties": {"platformFaultDomainCount": count}});
+    let set = |sku: &str, count: u32| {
+        let properties = json!({"platformFaultDomainCount": count});
+        json!({"location": "eastus", "sku": {"name": sku}, "properties": properties})
+    };
     assert_eq!(azure.call("PUT", &id, set("Aligned", 4)).await.body["error"]["target"], "platformFaultDomainCount");
     let mut vm = azure.machine("vm").await;
     vm["properties"]["availabilitySet"] = json!({"id": id});

@@ -205,7 +205,10 @@ pub fn vm_on(nic: &str) -> Value {
 
 /// A NIC in [`subnet`], with an IP configuration for each of these `properties`.
 pub fn nic_with(configurations: &[Value]) -> Value {
-    let configuration = |(at, properties): (usize, &Value)| json!({"name": format!("ip{at}"), "properties": with(properties.clone(), "/subnet/id", json!(subnet()))});
+    let configuration = |(at, properties): (usize, &Value)| {
+        let properties = with(properties.clone(), "/subnet/id", json!(subnet()));
+        json!({"name": format!("ip{at}"), "properties": properties})
+    };
     let configurations: Value = configurations.iter().enumerate().map(configuration).collect();
     json!({"location": "eastus", "properties": {"ipConfigurations": configurations}})
 }

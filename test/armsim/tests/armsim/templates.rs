@@ -70,8 +70,10 @@ async fn secure_parameters_reach_the_resource_and_are_never_shown() {
             entry("Microsoft.Compute/virtualMachines", "vm", vm, &[]),
             entry("Microsoft.Compute/virtualMachines/extensions", "vm/script", script, &["vm"]),
         ]),
-        json!({"customData": {"type": "securestring"}, "settings": {"type": "secureObject"}, "place": {"type": "string"}}),
-        json!({"customData": {"value": join_data()}, "settings": {"value": {"a": "hush"}}, "place": {"value": "eastus"}}),
+        json!({"customData": {"type": "securestring"}, "settings": {"type": "secureObject"},
+            "place": {"type": "string"}}),
+        json!({"customData": {"value": join_data()}, "settings": {"value": {"a": "hush"}},
+            "place": {"value": "eastus"}}),
     );
     let record = azure.put(&deployment(), body).await;
     cluster.await_ready(1).await;
