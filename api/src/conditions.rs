@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// True once Azure matches the spec. Otherwise it says what the object waits for.
 pub const READY: &str = "Ready";
-/// False while a field is invalid, unsupported, or asks for more than the VM size offers.
+/// False while a field is invalid or not applied, or asks for more than the VM size offers.
 pub const SPEC_ACCEPTED: &str = "SpecAccepted";
 pub const PAUSED: &str = "Paused";
 
@@ -18,7 +18,7 @@ pub mod reason {
     pub const NOT_PAUSED: &str = "NotPaused";
 
     pub const INVALID_SPEC: &str = "InvalidSpec";
-    pub const UNSUPPORTED_FIELD: &str = "UnsupportedField";
+    pub const NOT_APPLIED: &str = "FieldNotApplied";
     pub const IMMUTABLE_FIELD: &str = "ImmutableField";
     pub const SIZE_NOT_FOUND: &str = "VMSizeNotFound";
     pub const SIZE_RESTRICTED: &str = "VMSizeRestricted";
@@ -38,6 +38,7 @@ pub mod reason {
     pub const WAITING_FOR_OWNER: &str = "WaitingForOwner";
     pub const WAITING_FOR_CLUSTER: &str = "WaitingForClusterInfrastructure";
     pub const WAITING_FOR_BOOTSTRAP_DATA: &str = "WaitingForBootstrapData";
+    pub const WAITING_FOR_ENDPOINT: &str = "ExternallyManagedControlPlane";
     pub const WAITING_FOR_MACHINES: &str = "WaitingForMachines";
     pub const WAITING_FOR_NODES: &str = "WaitingForNodes";
     pub const PROVISIONING: &str = "Provisioning";

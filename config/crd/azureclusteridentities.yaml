@@ -95,7 +95,7 @@ spec:
                     type: object
                 type: object
               certPath:
-                description: "For ServicePrincipalCertificate: a file in the manager's container with the certificate and its key."
+                description: "For ServicePrincipalCertificate: a file in the manager's container with the certificate and its RSA key, as PEM or PKCS #12 and without a password."
                 maxLength: 2048
                 type: string
               clientID:
@@ -103,7 +103,9 @@ spec:
                 maxLength: 2048
                 type: string
               clientSecret:
-                description: "For ServicePrincipal: the Secret whose key clientSecret holds the password."
+                description: >-
+                  The Secret whose key clientSecret holds the password of a ServicePrincipal, or
+                  the certificate of a ServicePrincipalCertificate that has no certPath.
                 properties:
                   name:
                     description: The Secret's name.
@@ -138,11 +140,11 @@ spec:
                 - message: type cannot change; make a new identity and point identityRef at it
                   rule: self == oldSelf
               userAssignedIdentityCredentialsCloudType:
-                description: "For UserAssignedIdentityCredential: public, china or usgovernment."
+                description: "For UserAssignedIdentityCredential: public, china or usgovernment. If set, only clusters in that cloud may use the identity."
                 maxLength: 2048
                 type: string
               userAssignedIdentityCredentialsPath:
-                description: "For UserAssignedIdentityCredential: the credentials file."
+                description: "For UserAssignedIdentityCredential: the credentials file, in the manager's container."
                 maxLength: 2048
                 type: string
             required:

@@ -249,7 +249,7 @@ spec:
                                         maxItems: 256
                                         type: array
                                       name:
-                                        description: Its name in Azure.
+                                        description: Its name in Azure. Defaults to the endpoint's.
                                         maxLength: 2048
                                         type: string
                                       privateLinkServiceID:
@@ -486,20 +486,20 @@ spec:
                           description: The group of calls.
                           enum:
                           - defaultRateLimit
-                          - availabilitySetRateLimit
-                          - diskRateLimit
+                          - routeRateLimit
+                          - subnetsRateLimit
                           - interfaceRateLimit
+                          - routeTableRateLimit
                           - loadBalancerRateLimit
                           - publicIPAddressRateLimit
-                          - routeRateLimit
-                          - routeTableRateLimit
                           - securityGroupRateLimit
-                          - snapshotRateLimit
-                          - storageAccountRateLimit
-                          - subnetsRateLimit
                           - virtualMachineRateLimit
+                          - storageAccountRateLimit
+                          - diskRateLimit
+                          - snapshotRateLimit
                           - virtualMachineScaleSetRateLimit
                           - virtualMachineSizesRateLimit
+                          - availabilitySetRateLimit
                           type: string
                       required:
                       - name
@@ -538,6 +538,7 @@ spec:
                   name:
                     description: The name of the edge zone.
                     maxLength: 2048
+                    minLength: 1
                     type: string
                   type:
                     description: Always EdgeZone.
@@ -648,7 +649,7 @@ spec:
                             type: string
                         type: object
                       frontendIPs:
-                        description: Its addresses.
+                        description: Its addresses. Those of an outbound load balancer follow from frontendIPsCount.
                         items:
                           description: An address of a load balancer.
                           properties:
@@ -658,7 +659,9 @@ spec:
                               minLength: 1
                               type: string
                             privateIP:
-                              description: The address, for an internal load balancer.
+                              description: >-
+                                An address in the control-plane subnet. A public API server that has one also
+                                gets an internal load balancer.
                               maxLength: 2048
                               type: string
                             publicIP:
@@ -698,7 +701,7 @@ spec:
                         maxItems: 16
                         type: array
                       frontendIPsCount:
-                        description: "For an outbound load balancer: how many public addresses to make."
+                        description: "For an outbound load balancer: how many public addresses to make. Defaults to 1."
                         format: int32
                         maximum: 16
                         minimum: 0
@@ -753,7 +756,7 @@ spec:
                             type: string
                         type: object
                       frontendIPs:
-                        description: Its addresses.
+                        description: Its addresses. Those of an outbound load balancer follow from frontendIPsCount.
                         items:
                           description: An address of a load balancer.
                           properties:
@@ -763,7 +766,9 @@ spec:
                               minLength: 1
                               type: string
                             privateIP:
-                              description: The address, for an internal load balancer.
+                              description: >-
+                                An address in the control-plane subnet. A public API server that has one also
+                                gets an internal load balancer.
                               maxLength: 2048
                               type: string
                             publicIP:
@@ -803,7 +808,7 @@ spec:
                         maxItems: 16
                         type: array
                       frontendIPsCount:
-                        description: "For an outbound load balancer: how many public addresses to make."
+                        description: "For an outbound load balancer: how many public addresses to make. Defaults to 1."
                         format: int32
                         maximum: 16
                         minimum: 0
@@ -858,7 +863,7 @@ spec:
                             type: string
                         type: object
                       frontendIPs:
-                        description: Its addresses.
+                        description: Its addresses. Those of an outbound load balancer follow from frontendIPsCount.
                         items:
                           description: An address of a load balancer.
                           properties:
@@ -868,7 +873,9 @@ spec:
                               minLength: 1
                               type: string
                             privateIP:
-                              description: The address, for an internal load balancer.
+                              description: >-
+                                An address in the control-plane subnet. A public API server that has one also
+                                gets an internal load balancer.
                               maxLength: 2048
                               type: string
                             publicIP:
@@ -908,7 +915,7 @@ spec:
                         maxItems: 16
                         type: array
                       frontendIPsCount:
-                        description: "For an outbound load balancer: how many public addresses to make."
+                        description: "For an outbound load balancer: how many public addresses to make. Defaults to 1."
                         format: int32
                         maximum: 16
                         minimum: 0
@@ -949,7 +956,7 @@ spec:
                     - None
                     type: string
                   privateDNSZoneName:
-                    description: The name of that zone.
+                    description: The name of that zone. Defaults to <Cluster>.capz.io.
                     maxLength: 2048
                     type: string
                   privateDNSZoneResourceGroup:
@@ -1079,7 +1086,7 @@ spec:
                                       maxItems: 256
                                       type: array
                                     name:
-                                      description: Its name in Azure.
+                                      description: Its name in Azure. Defaults to the endpoint's.
                                       maxLength: 2048
                                       type: string
                                     privateLinkServiceID:
@@ -1270,7 +1277,9 @@ spec:
                         maxLength: 2048
                         type: string
                       name:
-                        description: Its name in Azure. Defaults to <cluster>-vnet.
+                        description: >-
+                          Its name in Azure. Defaults to <cluster>-vnet. A network that exists already is
+                          used as it is.
                         maxLength: 2048
                         type: string
                       peerings:
@@ -1374,6 +1383,21 @@ spec:
                 oldSelf.?controlPlaneEndpoint.?host.orValue('') == '' ||
                 oldSelf.?azureEnvironment.orValue('') == '' || self.?azureEnvironment.orValue('') == '' ||
                 self.azureEnvironment.lowerAscii() == oldSelf.azureEnvironment.lowerAscii()
+            - message: >-
+                extendedLocation.name cannot change once it is in use; set it back, or make a
+                new cluster
+              rule: >-
+                oldSelf.?controlPlaneEndpoint.?host.orValue('') == '' ||
+                oldSelf.?extendedLocation.?name.orValue('') == '' || self.?extendedLocation.?name.orValue('') == '' ||
+                self.extendedLocation.name.lowerAscii() ==
+                oldSelf.extendedLocation.name.lowerAscii()
+            - message: >-
+                controlPlaneEnabled cannot change once it is in use; set it back, or make a new
+                cluster
+              rule: >-
+                oldSelf.?controlPlaneEndpoint.?host.orValue('') == '' ||
+                !oldSelf.?controlPlaneEnabled.hasValue() || !self.?controlPlaneEnabled.hasValue() ||
+                self.controlPlaneEnabled == oldSelf.controlPlaneEnabled
             - message: >-
                 controlPlaneEndpoint.host cannot change once it is in use; set it back, or make
                 a new cluster

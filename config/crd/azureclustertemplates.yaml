@@ -241,7 +241,7 @@ spec:
                                                 maxItems: 256
                                                 type: array
                                               name:
-                                                description: Its name in Azure.
+                                                description: Its name in Azure. Defaults to the endpoint's.
                                                 maxLength: 2048
                                                 type: string
                                               privateLinkServiceID:
@@ -478,20 +478,20 @@ spec:
                                   description: The group of calls.
                                   enum:
                                   - defaultRateLimit
-                                  - availabilitySetRateLimit
-                                  - diskRateLimit
+                                  - routeRateLimit
+                                  - subnetsRateLimit
                                   - interfaceRateLimit
+                                  - routeTableRateLimit
                                   - loadBalancerRateLimit
                                   - publicIPAddressRateLimit
-                                  - routeRateLimit
-                                  - routeTableRateLimit
                                   - securityGroupRateLimit
-                                  - snapshotRateLimit
-                                  - storageAccountRateLimit
-                                  - subnetsRateLimit
                                   - virtualMachineRateLimit
+                                  - storageAccountRateLimit
+                                  - diskRateLimit
+                                  - snapshotRateLimit
                                   - virtualMachineScaleSetRateLimit
                                   - virtualMachineSizesRateLimit
+                                  - availabilitySetRateLimit
                                   type: string
                               required:
                               - name
@@ -509,6 +509,7 @@ spec:
                           name:
                             description: The name of the edge zone.
                             maxLength: 2048
+                            minLength: 1
                             type: string
                           type:
                             description: Always EdgeZone.
@@ -619,7 +620,7 @@ spec:
                                     type: string
                                 type: object
                               frontendIPs:
-                                description: Its addresses.
+                                description: Its addresses. Those of an outbound load balancer follow from frontendIPsCount.
                                 items:
                                   description: An address of a load balancer.
                                   properties:
@@ -629,7 +630,9 @@ spec:
                                       minLength: 1
                                       type: string
                                     privateIP:
-                                      description: The address, for an internal load balancer.
+                                      description: >-
+                                        An address in the control-plane subnet. A public API server that has one also
+                                        gets an internal load balancer.
                                       maxLength: 2048
                                       type: string
                                     publicIP:
@@ -669,7 +672,7 @@ spec:
                                 maxItems: 16
                                 type: array
                               frontendIPsCount:
-                                description: "For an outbound load balancer: how many public addresses to make."
+                                description: "For an outbound load balancer: how many public addresses to make. Defaults to 1."
                                 format: int32
                                 maximum: 16
                                 minimum: 0
@@ -724,7 +727,7 @@ spec:
                                     type: string
                                 type: object
                               frontendIPs:
-                                description: Its addresses.
+                                description: Its addresses. Those of an outbound load balancer follow from frontendIPsCount.
                                 items:
                                   description: An address of a load balancer.
                                   properties:
@@ -734,7 +737,9 @@ spec:
                                       minLength: 1
                                       type: string
                                     privateIP:
-                                      description: The address, for an internal load balancer.
+                                      description: >-
+                                        An address in the control-plane subnet. A public API server that has one also
+                                        gets an internal load balancer.
                                       maxLength: 2048
                                       type: string
                                     publicIP:
@@ -774,7 +779,7 @@ spec:
                                 maxItems: 16
                                 type: array
                               frontendIPsCount:
-                                description: "For an outbound load balancer: how many public addresses to make."
+                                description: "For an outbound load balancer: how many public addresses to make. Defaults to 1."
                                 format: int32
                                 maximum: 16
                                 minimum: 0
@@ -829,7 +834,7 @@ spec:
                                     type: string
                                 type: object
                               frontendIPs:
-                                description: Its addresses.
+                                description: Its addresses. Those of an outbound load balancer follow from frontendIPsCount.
                                 items:
                                   description: An address of a load balancer.
                                   properties:
@@ -839,7 +844,9 @@ spec:
                                       minLength: 1
                                       type: string
                                     privateIP:
-                                      description: The address, for an internal load balancer.
+                                      description: >-
+                                        An address in the control-plane subnet. A public API server that has one also
+                                        gets an internal load balancer.
                                       maxLength: 2048
                                       type: string
                                     publicIP:
@@ -879,7 +886,7 @@ spec:
                                 maxItems: 16
                                 type: array
                               frontendIPsCount:
-                                description: "For an outbound load balancer: how many public addresses to make."
+                                description: "For an outbound load balancer: how many public addresses to make. Defaults to 1."
                                 format: int32
                                 maximum: 16
                                 minimum: 0
@@ -920,7 +927,7 @@ spec:
                             - None
                             type: string
                           privateDNSZoneName:
-                            description: The name of that zone.
+                            description: The name of that zone. Defaults to <Cluster>.capz.io.
                             maxLength: 2048
                             type: string
                           privateDNSZoneResourceGroup:
@@ -1050,7 +1057,7 @@ spec:
                                               maxItems: 256
                                               type: array
                                             name:
-                                              description: Its name in Azure.
+                                              description: Its name in Azure. Defaults to the endpoint's.
                                               maxLength: 2048
                                               type: string
                                             privateLinkServiceID:
@@ -1241,7 +1248,9 @@ spec:
                                 maxLength: 2048
                                 type: string
                               name:
-                                description: Its name in Azure. Defaults to <cluster>-vnet.
+                                description: >-
+                                  Its name in Azure. Defaults to <cluster>-vnet. A network that exists already is
+                                  used as it is.
                                 maxLength: 2048
                                 type: string
                               peerings:

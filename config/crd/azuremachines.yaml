@@ -501,6 +501,12 @@ spec:
                 description: The VM's ID as its Node has it. The provider writes this.
                 maxLength: 2048
                 type: string
+              provisioning:
+                description: "How the resources are made: one call each (Direct, the default), or as one template deployment, which Azure checks against the quota first and finishes by itself."
+                enum:
+                - Direct
+                - Deployment
+                type: string
               roleAssignmentName:
                 description: An older name for systemAssignedIdentityRole.name.
                 maxLength: 2048
@@ -737,6 +743,11 @@ spec:
                 oldSelf.?providerID.orValue('') == '' ||
                 oldSelf.?virtualMachineScaleSetID.orValue('') == '' || self.?virtualMachineScaleSetID.orValue('') == '' ||
                 self.virtualMachineScaleSetID.lowerAscii() == oldSelf.virtualMachineScaleSetID.lowerAscii()
+            - message: provisioning cannot change once it is in use; replace the Machine instead
+              rule: >-
+                oldSelf.?providerID.orValue('') == '' || oldSelf.?provisioning.orValue('') ==
+                '' || self.?provisioning.orValue('') == '' || self.provisioning.lowerAscii() ==
+                oldSelf.provisioning.lowerAscii()
             - message: >-
                 disableExtensionOperations cannot change once it is in use; replace the Machine
                 instead
@@ -763,7 +774,7 @@ spec:
                       description: The name or address.
                       type: string
                     type:
-                      description: InternalDNS or InternalIP.
+                      description: InternalDNS, InternalIP or ExternalIP.
                       type: string
                   required:
                   - type

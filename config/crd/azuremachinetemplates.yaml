@@ -497,6 +497,12 @@ spec:
                         description: The VM's ID as its Node has it. The provider writes this.
                         maxLength: 2048
                         type: string
+                      provisioning:
+                        description: "How the resources are made: one call each (Direct, the default), or as one template deployment, which Azure checks against the quota first and finishes by itself."
+                        enum:
+                        - Direct
+                        - Deployment
+                        type: string
                       roleAssignmentName:
                         description: An older name for systemAssignedIdentityRole.name.
                         maxLength: 2048

@@ -71,6 +71,7 @@ pub struct ClusterSpec {
     pub paused: bool,
     pub infrastructure_ref: Reference,
     pub cluster_network: ClusterNetwork,
+    pub control_plane_endpoint: capvmss_api::ApiEndpoint,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

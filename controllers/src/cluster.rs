@@ -1,18 +1,15 @@
-//! AzureCluster: the resource group, the network and the API server's load balancer.
+//! AzureCluster: the resource group, the network and the load balancers.
 
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
 use capvmss_api::defaults::ResolvedCluster;
 use capvmss_api::record::{Ledger, Record};
-use capvmss_api::validation::{self, unsupported};
 use capvmss_api::*;
-use capvmss_services::arm::Resource;
-use capvmss_services::graph::{Finished, Waiting};
-use capvmss_services::network::ClusterNetwork;
-use capvmss_services::reconciler::{Operations, Progress, Reconciler, Service};
+use capvmss_services::graph::Finished;
+use capvmss_services::network::{ClusterNetwork, Site, Work};
+use capvmss_services::reconciler::{Operations, Reconciler};
 use capvmss_services::resources::Home;
-use capvmss_services::resources::group::Group;
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -30,17 +27,35 @@ const RESOURCES_DELETED: &str = "resourcesDeleted";
 
 #[derive(Default)]
 pub struct ClusterController {
-    reconciled: Recent<(AzureClusterSpec, i32), (Finished<Resource>, Finished<()>)>,
+    reconciled: Recent<(AzureClusterSpec, i32), (Option<Site>, Work)>,
     deleted: Finished<()>,
+}
+
+/// The Cluster that an AzureCluster belongs to. It may be gone while the AzureCluster is being deleted.
+struct Owner<'a> {
+    name: &'a str,
+    cluster: Option<&'a capi::Cluster>,
 }
 
 /// The cluster as one pass sees it.
 struct Wanted {
-    cluster_name: String,
     resolved: ResolvedCluster,
     home: Home,
     record: Record,
     ledger: Ledger,
+}
+
+impl Wanted {
+    fn new(pass: &Pass<'_>, object: &AzureCluster, owner: &Owner<'_>, mut record: Record) -> Self {
+        let mut ledger = Ledger::default();
+        let resolved = scope::resolve(pass, object, owner.name, owner.cluster, &mut record);
+        let home = scope::home(&resolved, owner.name, object, &StringMap::new(), &mut record, &mut ledger);
+        Self { resolved, home, record, ledger }
+    }
+
+    fn network<'a>(&'a self, zones: &'a [String]) -> ClusterNetwork<'a> {
+        ClusterNetwork { home: &self.home, cluster: &self.resolved, zones }
+    }
 }
 
 impl Controller for ClusterController {
@@ -63,18 +78,18 @@ impl Controller for ClusterController {
         }
         let is_owned = cluster.is_some() && capi::owner_name(object.as_ref(), "Cluster").is_some();
         let cluster_name = scope::cluster_name(object.as_ref()).filter(|_| is_owned || subject.is_deleting());
-        let cluster_name = cluster_name.ok_or_else(no_owner("Cluster"))?.to_owned();
+        let owner = Owner { name: cluster_name.ok_or_else(no_owner("Cluster"))?, cluster: cluster.as_deref() };
 
-        let (mut record, mut ledger) = (subject.record()?, Ledger::default());
-        let resolved = scope::resolve(pass, &object, &cluster_name, cluster.as_deref(), &mut record);
-        let home = scope::home(&resolved, &cluster_name, object.as_ref(), &StringMap::new(), &mut record, &mut ledger);
-        let wanted = Wanted { cluster_name, resolved, home, record, ledger };
         let operations = Operations::new(subject.status.long_running_operation_states.clone());
         let outcome = if subject.is_deleting() {
-            self.delete(pass, subject, wanted, &operations).await
+            self.delete(pass, subject, &owner, &operations).await
         } else {
-            self.provision(pass, subject, wanted, &operations).await
+            self.provision(pass, subject, &owner, &operations).await
         };
+        if matches!(outcome, Err(Stop::Azure(_) | Stop::Refused(_))) {
+            // The cause may be something that was read earlier and has changed since.
+            self.reconciled.forget();
+        }
         subject.status.long_running_operation_states = operations.to_vec();
         outcome.map(|()| self.reconciled.time_left())
     }
@@ -85,86 +100,69 @@ impl ClusterController {
         &mut self,
         pass: &Pass<'_>,
         subject: &mut Subject<'_, AzureCluster>,
-        wanted: Wanted,
+        owner: &Owner<'_>,
         operations: &Operations,
     ) -> Result<(), Stop> {
-        let Wanted { resolved, home, mut record, mut ledger, .. } = wanted;
-        let spec = &resolved.spec;
-        let mut problems = unsupported::in_cluster(spec);
-        problems.extend(validation::cluster(&resolved));
-        problems.into_result()?;
+        let (object, mut record) = (subject.object.clone(), subject.record()?);
+        let draft = Wanted::new(pass, &object, owner, record.clone());
+        let spec = &draft.resolved.spec;
+        validation::cluster(&draft.resolved).into_result()?;
         let session = Session::open(pass, spec).await?;
         session.arm.sign_in().await?;
         let catalogue = pass.context.azure.catalogue(&session.arm, &spec.subscription_id, &spec.location).await?;
         validation::cluster_in_location(spec, &catalogue).into_result()?;
+        let zones = spec.zones_in(&catalogue);
+
+        // Writing the endpoint back is no reason to read Azure again.
+        let inputs = AzureClusterSpec { control_plane_endpoint: ApiEndpoint::default(), ..object.spec.clone() };
+        let (site, work) =
+            self.reconciled.for_inputs((inputs, draft.resolved.api_server_port), pass.context.options.sync_period);
+        // Nothing is stored before the survey, so a wrong name can still be corrected after it.
+        let site = match site {
+            Some(site) => site,
+            None => site.insert(draft.network(&zones).survey(&session.arm, &record).await?),
+        };
+        draft.network(&zones).note(site, &mut record)?;
+        let Wanted { resolved, home, mut record, mut ledger } = Wanted::new(pass, &object, owner, record);
+        let mut problems = validation::cluster(&resolved);
+        problems.extend(validation::cluster_addresses(&resolved));
+        problems.into_result()?;
         subject.judge(Ok(()));
 
-        let zones = catalogue.zones();
         let network = ClusterNetwork { home: &home, cluster: &resolved, zones: &zones };
-        // The names are fixed with the finalizer, so until then a wrong one can be corrected.
-        if !subject.has_finalizer(keys::CLUSTER_FINALIZER) {
-            network.check_site(&session.arm).await?;
-        }
-        let graph = network.graph(&mut record, &mut ledger);
-        let leftovers = network.leftovers(&graph, &mut record, &mut ledger);
-        let (name, identity) = (subject.object.name_any(), session.identity_name());
-        if let Some(previous) = record.get(HELD_IDENTITY).filter(|previous| *previous != identity) {
-            identity::hold(pass, previous, &name, false).await?;
-        }
-        record.set(HELD_IDENTITY, &identity);
-        subject.claim(keys::CLUSTER_FINALIZER, &record).await?;
-        identity::hold(pass, &identity, &name, true).await?;
-
+        let plan = network.plan(&mut record, &mut ledger);
+        claim(pass, subject, &session, &mut record).await?;
         let reconciler = Reconciler { arm: &session.arm, operations, now: pass.now };
-        let (made, removed) =
-            self.reconciled.for_inputs((spec.clone(), resolved.api_server_port), pass.context.options.sync_period);
-        let work = async {
-            // A removed subnet goes first, as a new one may want its range. The rest may be in use until the end.
-            let unused = leftovers.delete(&reconciler, removed).await;
-            Stop::unless_done(graph.reconcile(&reconciler, made).await?, reason::PROVISIONING, "working on")?;
-            Stop::unless_done(unused?, reason::PROVISIONING, "deleting")
-        };
-        let outcome = work.await;
-        if matches!(outcome, Err(Stop::Azure(_))) {
-            // The cause may be something that was finished and has since been removed.
-            self.reconciled.forget();
+        let outcome = plan.carry_out(&reconciler, work).await;
+        if let Err(error) = &outcome {
+            network.after_failure(error, &reconciler, &mut record).await?;
+            subject.claim(keys::CLUSTER_FINALIZER, &record).await?;
         }
-        outcome?;
+        Stop::unless_done(outcome?, reason::PROVISIONING, "working on")?;
         // Any that are left are for resources that the spec no longer has.
         operations.clear();
         ledger.settle(&mut record);
         subject.claim(keys::CLUSTER_FINALIZER, &record).await?;
 
-        if subject.object.spec.control_plane_endpoint != spec.control_plane_endpoint {
-            subject.patch(json!({"spec": {"controlPlaneEndpoint": spec.control_plane_endpoint}})).await?;
-        }
-        let domain = |name: String| {
-            let mut settings = spec
-                .failure_domains
-                .get(&name)
-                .cloned()
-                .unwrap_or(FailureDomainSpec { control_plane: Some(true), ..Default::default() });
-            settings.control_plane.get_or_insert(false);
-            FailureDomain { name, settings }
-        };
-        subject.status.failure_domains = Some(FailureDomains::List(zones.iter().cloned().map(domain).collect()));
-        subject.status.ready = Some(true);
-        subject.status.initialization = Some(Initialization { provisioned: Some(true) });
-        Ok(())
+        network.check_endpoint(&object.spec, work).into_result()?;
+        subject.judge(network.unapplied(&object.spec, site, work).into_result());
+        report_provisioned(subject, owner, &resolved.spec, zones.clone()).await
     }
 
     async fn delete(
         &mut self,
         pass: &Pass<'_>,
         subject: &mut Subject<'_, AzureCluster>,
-        mut wanted: Wanted,
+        owner: &Owner<'_>,
         operations: &Operations,
     ) -> Result<(), Stop> {
+        let mut wanted = Wanted::new(pass, &subject.object, owner, subject.record()?);
         if wanted.record.get(RESOURCES_DELETED).is_none() {
-            wait_for_machines(pass, &wanted.cluster_name).await?;
+            wait_for_machines(pass, owner.name).await?;
             let session = Session::open(pass, &wanted.resolved.spec).await?;
             let reconciler = Reconciler { arm: &session.arm, operations, now: pass.now };
-            Stop::unless_done(self.delete_resources(&reconciler, &mut wanted).await?, reason::DELETING, "deleting")?;
+            let waiting = wanted.network(&[]).delete(&reconciler, &wanted.record, &mut self.deleted).await?;
+            Stop::unless_done(waiting, reason::DELETING, "deleting")?;
             // A cluster that the Go provider made has no such entry yet.
             wanted.record.keep(HELD_IDENTITY, &mut String::new(), || session.identity_name());
             wanted.record.set(RESOURCES_DELETED, "true");
@@ -175,29 +173,55 @@ impl ClusterController {
         }
         subject.release(keys::CLUSTER_FINALIZER).await
     }
+}
 
-    /// A group that is ours goes whole. From any other, only what is ours is deleted.
-    async fn delete_resources(
-        &mut self,
-        reconciler: &Reconciler<'_>,
-        wanted: &mut Wanted,
-    ) -> Result<Option<Waiting>, Stop> {
-        let group = Group(&wanted.home);
-        if let Progress::Pending { retry_after } = group.delete(reconciler).await? {
-            return Ok(Some(Waiting { on: vec![group.id().short()], retry_after }));
-        }
-        if group.read(reconciler.arm).await?.is_none() {
-            return Ok(None);
-        }
-        let network = ClusterNetwork { home: &wanted.home, cluster: &wanted.resolved, zones: &[] };
-        let graph = network.graph(&mut wanted.record, &mut wanted.ledger);
-        // Either may hold the last user of something in the other, so a failure of one must not stop both.
-        let leftovers = network
-            .leftovers(&graph, &mut wanted.record, &mut wanted.ledger)
-            .delete(reconciler, &mut self.deleted)
-            .await;
-        Ok(graph.delete(reconciler, &mut self.deleted).await?.or(leftovers?))
+/// Stores the record and the finalizers: the cluster's own, and the one that keeps its identity.
+async fn claim(
+    pass: &Pass<'_>,
+    subject: &mut Subject<'_, AzureCluster>,
+    session: &Session,
+    record: &mut Record,
+) -> Result<(), Stop> {
+    let (name, identity) = (subject.object.name_any(), session.identity_name());
+    if let Some(previous) = record.get(HELD_IDENTITY).filter(|previous| *previous != identity) {
+        identity::hold(pass, previous, &name, false).await?;
     }
+    record.set(HELD_IDENTITY, &identity);
+    subject.claim(keys::CLUSTER_FINALIZER, record).await?;
+    identity::hold(pass, &identity, &name, true).await
+}
+
+async fn report_provisioned(
+    subject: &mut Subject<'_, AzureCluster>,
+    owner: &Owner<'_>,
+    spec: &AzureClusterSpec,
+    zones: Vec<String>,
+) -> Result<(), Stop> {
+    if subject.object.spec.control_plane_endpoint != spec.control_plane_endpoint {
+        subject.patch(json!({"spec": {"controlPlaneEndpoint": spec.control_plane_endpoint}})).await?;
+    }
+    let domain = |name: String| {
+        let mut settings = spec
+            .failure_domains
+            .get(&name)
+            .cloned()
+            .unwrap_or(FailureDomainSpec { control_plane: Some(true), ..Default::default() });
+        settings.control_plane.get_or_insert(false);
+        FailureDomain { name, settings }
+    };
+    subject.status.failure_domains = Some(FailureDomains::List(zones.into_iter().map(domain).collect()));
+    subject.status.ready = Some(true);
+    // Even without an endpoint, since the control plane that is to supply one may be waiting for this.
+    subject.status.initialization = Some(Initialization { provisioned: Some(true) });
+
+    let cluster_has_endpoint =
+        owner.cluster.is_some_and(|cluster| !cluster.spec.control_plane_endpoint.host.is_empty());
+    if spec.control_plane_endpoint.host.is_empty() && !cluster_has_endpoint {
+        let message =
+            "the network is ready; the control plane is to set spec.controlPlaneEndpoint, here or in the Cluster";
+        return Err(Stop::waiting(reason::WAITING_FOR_ENDPOINT, message));
+    }
+    Ok(())
 }
 
 /// Cluster API deletes machines first, but `kubectl delete -f` deletes the AzureCluster at once. Its group must not

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use capvmss_api::conditions::reason;
-use capvmss_api::validation::unsupported;
-use capvmss_api::{AzureClusterIdentity, AzureClusterSpec, IdentityType, keys};
+use capvmss_api::{AzureClusterIdentity, AzureClusterSpec, IdentityType, keys, validation};
 use capvmss_services::arm::Arm;
-use capvmss_services::credentials::{Login, Method};
+use capvmss_services::credentials::{self, Login, Method};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -36,23 +35,14 @@ impl Session {
             ))
         })?;
         check_namespace(pass, &name, &identity)?;
-        if let Err(problems) = unsupported::in_identity(&identity.spec).into_result() {
-            return Err(Stop::waiting(problems.reason(), format!("AzureClusterIdentity {name}: {problems}")));
-        }
-        let method = match identity.spec.type_ {
-            IdentityType::WorkloadIdentity => Method::WorkloadIdentity,
-            IdentityType::UserAssignedMsi => Method::ManagedIdentity,
-            _ => Method::client_secret(client_secret(pass, &name, &identity).await?),
-        };
-        let login =
-            Login { tenant_id: identity.spec.tenant_id.clone(), client_id: identity.spec.client_id.clone(), method };
+        let login = login(pass, &identity, &cluster.azure_environment).await?;
         let arm = pass.context.azure.client(&name, login.clone(), &cluster.azure_environment)?;
         Ok(Self { identity, login, arm })
     }
 
     /// As `<namespace>/<name>`.
     pub fn identity_name(&self) -> String {
-        format!("{}/{}", self.identity.namespace().unwrap_or_default(), self.identity.name_any())
+        full_name(&self.identity)
     }
 }
 
@@ -96,24 +86,58 @@ fn check_namespace(pass: &Pass<'_>, name: &str, identity: &AzureClusterIdentity)
     Err(retried(reason::NAMESPACE_NOT_ALLOWED, message))
 }
 
-async fn client_secret(pass: &Pass<'_>, name: &str, identity: &AzureClusterIdentity) -> Result<String, Stop> {
+/// Files are read on every pass, so a rotated one needs no restart.
+async fn login(pass: &Pass<'_>, identity: &AzureClusterIdentity, environment: &str) -> Result<Login, Stop> {
+    let spec = &identity.spec;
+    validation::identity(spec, environment).into_result().map_err(|problems| faulty(identity, problems))?;
+    let method = match spec.type_ {
+        IdentityType::WorkloadIdentity => Method::WorkloadIdentity,
+        IdentityType::UserAssignedMsi => Method::ManagedIdentity,
+        IdentityType::ServicePrincipal | IdentityType::ManualServicePrincipal => {
+            let password = String::from_utf8(client_secret(pass, identity).await?).map_err(|_| {
+                faulty(identity, "spec.clientSecret names a Secret that is not text; store the password")
+            })?;
+            // A Secret made from a file or with `echo` often ends in a line break.
+            Method::client_secret(password.trim_end_matches(['\r', '\n']).to_owned())
+        }
+        IdentityType::ServicePrincipalCertificate if spec.cert_path.is_empty() => {
+            Method::certificate(client_secret(pass, identity).await?)
+        }
+        IdentityType::ServicePrincipalCertificate => {
+            let bundle = credentials::read_file(&spec.cert_path).await;
+            Method::certificate(bundle.map_err(|why| faulty(identity, format!("spec.certPath: {why}")))?)
+        }
+        IdentityType::UserAssignedIdentityCredential => {
+            let login = Login::from_credentials_file(&spec.user_assigned_identity_credentials_path).await;
+            return login.map_err(|why| faulty(identity, format!("spec.userAssignedIdentityCredentialsPath: {why}")));
+        }
+    };
+    Ok(Login { tenant_id: spec.tenant_id.clone(), client_id: spec.client_id.clone(), method })
+}
+
+async fn client_secret(pass: &Pass<'_>, identity: &AzureClusterIdentity) -> Result<Vec<u8>, Stop> {
     let reference = identity.spec.client_secret.clone().unwrap_or_default();
     if reference.name.is_empty() {
-        return Err(unusable(format!(
-            "AzureClusterIdentity {name}: spec.clientSecret is empty; name the Secret with the password"
-        )));
+        return Err(faulty(identity, "spec.clientSecret is empty; name the Secret with the password or certificate"));
     }
     let namespace = Some(reference.namespace)
         .filter(|namespace| !namespace.is_empty())
         .or(identity.namespace())
         .unwrap_or_default();
     let secret = pass.secret(&namespace, &reference.name).await?;
-    let value = secret.and_then(|secret| String::from_utf8(secret.data.as_ref()?.get(SECRET_KEY)?.0.clone()).ok());
-    // A Secret made from a file or with `echo` often ends in a line break.
-    value.map(|value| value.trim_end_matches(['\r', '\n']).to_owned()).filter(|value| !value.is_empty()).ok_or_else(|| {
+    let value = secret.and_then(|secret| Some(secret.data.as_ref()?.get(SECRET_KEY)?.0.clone()));
+    value.filter(|value| !value.trim_ascii().is_empty()).ok_or_else(|| {
         let secret = format!("{namespace}/{}", reference.name);
-        unusable(format!("AzureClusterIdentity {name}: spec.clientSecret needs Secret {secret} with the key {SECRET_KEY}; create it"))
+        faulty(identity, format!("spec.clientSecret needs Secret {secret} with the key {SECRET_KEY}; create it"))
     })
+}
+
+fn faulty(identity: &AzureClusterIdentity, fault: impl std::fmt::Display) -> Stop {
+    unusable(format!("AzureClusterIdentity {}: {fault}", full_name(identity)))
+}
+
+fn full_name(identity: &AzureClusterIdentity) -> String {
+    format!("{}/{}", identity.namespace().unwrap_or_default(), identity.name_any())
 }
 
 fn unusable(message: impl Into<String>) -> Stop {

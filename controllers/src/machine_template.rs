@@ -31,7 +31,6 @@ impl Controller for TemplateController {
         let template = subject.object.clone();
         let scope = Scope::of(pass, template.as_ref()).await?;
         if !subject.is_deleting() {
-            scope.unsupported().into_result()?;
             self.azure_json.ensure(pass, &scope, template.as_ref(), &template.spec.template.spec.identity).await?;
             let (catalogue, vm) = (scope.catalogue(pass).await?, &template.spec.template.spec.vm);
             let size = sizes::find(&catalogue, &vm.vm_size, "spec.template.spec");

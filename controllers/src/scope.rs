@@ -6,8 +6,7 @@ use capvmss_api::conditions::reason;
 use capvmss_api::defaults::{self, ClusterContext, ResolvedCluster};
 use capvmss_api::record::{Ledger, Record};
 use capvmss_api::size::Catalogue;
-use capvmss_api::validation::unsupported;
-use capvmss_api::{AzureCluster, Problems, StringMap, keys};
+use capvmss_api::{AzureCluster, StringMap, keys};
 use capvmss_services::arm::ResourceId;
 use capvmss_services::resources::{BootstrapData, Home};
 use capvmss_services::tags::Tags;
@@ -38,11 +37,6 @@ impl Scope {
             resolve(pass, &azure_cluster, &cluster.name_any(), Some(&cluster), &mut Record::of(azure_cluster.meta())?);
         let session = Session::open(pass, &resolved.spec).await?;
         Ok(Self { cluster, resolved, session })
-    }
-
-    /// The cluster's fields that its machines would need and cannot have.
-    pub fn unsupported(&self) -> Problems {
-        unsupported::in_cluster_for_nodes("AzureCluster spec", &self.resolved.spec)
     }
 
     pub fn require_infrastructure(&self) -> Result<(), Stop> {

@@ -12,7 +12,7 @@ use url::Url;
 use crate::arm::{Arm, Error};
 use crate::catalogue::Catalogues;
 use crate::cloud::{Cloud, CloudOverrides};
-use crate::credentials::{Credential, Login, SignInOptions};
+use crate::credentials::{Credential, Login, Method, SignInOptions};
 
 /// ARM itself gives up on a provider after 60 s.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
@@ -65,7 +65,11 @@ impl Azure {
 
     /// A client for the identity called `name`. Its tokens are reused until `login` changes.
     pub fn client(&self, name: &str, login: Login, environment: &str) -> Result<Arm, Error> {
-        let cloud = Cloud::named(environment, &self.cloud)?;
+        let mut cloud = Cloud::named(environment, &self.cloud)?;
+        // The operator's choice of endpoint holds for every identity.
+        if let (Method::Certificate { authority: Some(own), .. }, None) = (&login.method, &self.cloud.authority) {
+            cloud.authority = own.clone();
+        }
         let key = (name.to_owned(), cloud.clone());
         let mut credentials = self.credentials.lock();
         let credential = match credentials.get(&key).filter(|credential| credential.is_for(&login)) {

@@ -10,7 +10,7 @@ use crate::resources::disk::Disk;
 use crate::resources::extension::Extension;
 use crate::resources::interface::Interface;
 use crate::resources::nat_rule::SshRule;
-use crate::resources::public_ip::PublicIp;
+use crate::resources::public_ip::{AddressUser, PublicIp};
 use crate::resources::vm::Vm;
 use crate::resources::{BootstrapData, Home, NodeProfile};
 
@@ -143,7 +143,7 @@ impl MachineResources {
 
     pub fn public_address(&self) -> Option<PublicIp<'_>> {
         let PublicAddress { spec, zones } = self.public_ip.as_ref()?;
-        Some(PublicIp { home: &self.home, spec, stated_zones: &[], all_zones: zones })
+        Some(PublicIp { home: &self.home, spec, stated_zones: &[], all_zones: zones, user: AddressUser::Machine })
     }
 
     pub fn interfaces(&self) -> Vec<Interface<'_>> {

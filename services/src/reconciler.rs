@@ -17,6 +17,7 @@ pub const BUSY_INTERVAL: Duration = Duration::from_secs(5);
 const TAGS_API_VERSION: &str = "2021-04-01";
 /// A body, new tags and stale tags take one write each.
 const MAX_WRITES_PER_PASS: usize = 3;
+pub(crate) const STILL_DIFFERS: &str = "ResourceStillDiffers";
 const DELETE: &str = "DELETE";
 
 /// Waiting is not an error.
@@ -135,7 +136,7 @@ pub struct Reconciler<'a> {
 }
 
 impl Reconciler<'_> {
-    async fn reconcile<S: Service + ?Sized>(&self, service: &S) -> Result<Progress<Resource>, Error> {
+    pub(crate) async fn reconcile<S: Service + ?Sized>(&self, service: &S) -> Result<Progress<Resource>, Error> {
         let (name, id) = (service.kind().service, service.id());
         let mut body_written = match self.resume(name, &id).await? {
             Progress::Pending { retry_after } => return Ok(Progress::Pending { retry_after }),
@@ -166,11 +167,7 @@ impl Reconciler<'_> {
                 return Ok(Progress::Pending { retry_after });
             }
         }
-        Err(Error::new(
-            Class::Conflict,
-            "ResourceStillDiffers",
-            "Azure accepted a write that its reads do not show yet",
-        ))
+        Err(Error::new(Class::Conflict, STILL_DIFFERS, "Azure accepted a write that its reads do not show yet"))
     }
 
     async fn wanted_write<S: Service + ?Sized>(

@@ -90,6 +90,16 @@ impl Tags {
         find(&existing.tags(), OWNER_TAG) == Some(&self.owner)
     }
 
+    /// Whether `existing` was made for another Cluster of the same name, whose default names are all ours too.
+    pub fn is_namesakes(&self, existing: &Resource) -> bool {
+        find(&existing.tags(), &self.cluster_tag()) == Some("owned") && self.check_owner(existing).is_err()
+    }
+
+    /// The value of [`OWNER_TAG`].
+    pub fn owner(&self) -> &str {
+        &self.owner
+    }
+
     /// The wanted tags that `existing` lacks, or has with another value.
     pub fn missing_from(&self, existing: &StringMap) -> StringMap {
         self.wanted().into_iter().filter(|(name, value)| find(existing, name) != Some(value)).collect()

@@ -130,6 +130,8 @@ fn existing_cluster(spec: &mut Rules) {
         "subscriptionID",
         "resourceGroup",
         "azureEnvironment",
+        "extendedLocation.name",
+        "controlPlaneEnabled",
         "controlPlaneEndpoint.host",
         "networkSpec.vnet.name",
         "networkSpec.vnet.resourceGroup",

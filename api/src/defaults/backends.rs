@@ -11,27 +11,22 @@ pub struct Backend {
 }
 
 impl Backend {
-    fn of(balancer: &LoadBalancer) -> Self {
+    pub fn of(balancer: &LoadBalancer) -> Self {
         Self { balancer: balancer.name.clone(), pool: balancer.backend_pool.name.clone() }
     }
 }
 
 impl ResolvedCluster {
-    pub fn has_ipv6(&self) -> bool {
-        self.spec.network_spec.vnet.cidr_blocks.iter().any(|range| range.contains(':'))
-    }
-
     pub fn ipv6_subnets(&self) -> Vec<String> {
         let subnets = self.spec.network_spec.subnets.iter();
-        let with_ipv6 = subnets.filter(|subnet| subnet.cidr_blocks.iter().any(|range| range.contains(':')));
+        let with_ipv6 = subnets.filter(|subnet| subnet.has_ipv6());
         with_ipv6.map(|subnet| subnet.name.clone()).collect()
     }
 
     /// The second load balancer of a public API server that also has a private address.
     pub fn internal_api_server_backend(&self) -> Option<Backend> {
         let balancer = self.spec.network_spec.api_server_lb.as_ref().filter(|balancer| balancer.type_ == "Public")?;
-        let has_private_address = balancer.frontend_ips.iter().any(|frontend| !frontend.private_ip.is_empty());
-        has_private_address.then(|| Backend {
+        balancer.private_frontend().map(|_| Backend {
             balancer: format!("{}-internal", balancer.name),
             pool: format!("{}-internal", balancer.backend_pool.name),
         })

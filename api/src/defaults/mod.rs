@@ -9,7 +9,7 @@ mod image;
 mod vm;
 
 pub use backends::Backend;
-pub use cluster::{ClusterContext, ResolvedCluster, cluster};
+pub use cluster::{BorrowedNetwork, ClusterContext, PrivateZone, ResolvedCluster, cluster};
 pub use image::DefaultImage;
 pub use vm::{SSH_KEY_RECORD_NAME, VmContext, VmKind, availability_set_name, scale_set_name, vm, vm_name};
 

@@ -3,22 +3,24 @@ use serde::{Deserialize, Serialize};
 
 use super::Quantity;
 
-const RATE_LIMITS: [&str; 15] = [
-    "defaultRateLimit",
-    "availabilitySetRateLimit",
-    "diskRateLimit",
+pub const DEFAULT_RATE_LIMIT: &str = "defaultRateLimit";
+/// In the order in which the Go provider writes them to azure.json.
+pub const RATE_LIMITS: [&str; 15] = [
+    DEFAULT_RATE_LIMIT,
+    "routeRateLimit",
+    "subnetsRateLimit",
     "interfaceRateLimit",
+    "routeTableRateLimit",
     "loadBalancerRateLimit",
     "publicIPAddressRateLimit",
-    "routeRateLimit",
-    "routeTableRateLimit",
     "securityGroupRateLimit",
-    "snapshotRateLimit",
-    "storageAccountRateLimit",
-    "subnetsRateLimit",
     "virtualMachineRateLimit",
+    "storageAccountRateLimit",
+    "diskRateLimit",
+    "snapshotRateLimit",
     "virtualMachineScaleSetRateLimit",
     "virtualMachineSizesRateLimit",
+    "availabilitySetRateLimit",
 ];
 
 /// Settings for cloud-provider-azure, added to the generated azure.json.

@@ -8,6 +8,7 @@ use super::{
     Subnet, TemplateMetadata,
 };
 use crate::conditions::Condition;
+use crate::size::Catalogue;
 
 /// The resource group, network and API server load balancer of one cluster.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +47,20 @@ pub struct AzureClusterSpec {
     pub extended_location: Option<ExtendedLocation>,
     /// Settings for cloud-provider-azure, added to the generated azure.json.
     pub cloud_provider_config_overrides: Option<CloudProviderConfigOverrides>,
+}
+
+impl AzureClusterSpec {
+    /// The availability zones that the cluster can use. An edge zone has none.
+    pub fn zones_in(&self, catalogue: &Catalogue) -> Vec<String> {
+        if self.extended_location.is_some() { Vec::new() } else { catalogue.zones() }
+    }
+
+    /// Every subnet, the bastion's included, with the path of its field.
+    pub fn all_subnets(&self) -> impl Iterator<Item = (String, &Subnet)> {
+        let of_bastion = self.bastion_spec.azure_bastion.iter().flat_map(|bastion| &bastion.subnet);
+        let listed = self.network_spec.subnets.iter().map(|subnet| (subnet.path(), subnet));
+        listed.chain(of_bastion.map(|subnet| (format!("{}.subnet", AzureBastion::PATH), subnet)))
+    }
 }
 
 /// The address of an API server.
@@ -97,6 +112,12 @@ pub struct AzureBastion {
     pub enable_tunneling: Option<bool>,
 }
 
+impl AzureBastion {
+    pub(crate) const PATH: &str = "spec.bastionSpec.azureBastion";
+    /// Azure accepts no other name for a host's subnet.
+    pub const SUBNET: &str = "AzureBastionSubnet";
+}
+
 /// A tier of Azure Bastion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum BastionSku {
@@ -111,6 +132,7 @@ pub enum BastionSku {
 #[schemars(extend("required" = ["name", "type"]))]
 pub struct ExtendedLocation {
     /// The name of the edge zone.
+    #[schemars(length(min = 1))]
     pub name: String,
     /// Always EdgeZone.
     #[serde(rename = "type")]

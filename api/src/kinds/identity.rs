@@ -23,16 +23,19 @@ pub struct AzureClusterIdentitySpec {
     /// The client ID of the application or managed identity.
     #[serde(rename = "clientID")]
     pub client_id: String,
-    /// For ServicePrincipal: the Secret whose key clientSecret holds the password.
+    /// The Secret whose key clientSecret holds the password of a ServicePrincipal, or the certificate of a
+    /// ServicePrincipalCertificate that has no certPath.
     pub client_secret: Option<SecretReference>,
-    /// For ServicePrincipalCertificate: a file in the manager's container with the certificate and its key.
+    /// For ServicePrincipalCertificate: a file in the manager's container with the certificate and its RSA key, as PEM
+    /// or PKCS #12 and without a password.
     pub cert_path: String,
     /// For UserAssignedMSI: the identity's Azure resource ID. Informational: clientID selects the identity.
     #[serde(rename = "resourceID")]
     pub resource_id: String,
-    /// For UserAssignedIdentityCredential: the credentials file.
+    /// For UserAssignedIdentityCredential: the credentials file, in the manager's container.
     pub user_assigned_identity_credentials_path: String,
-    /// For UserAssignedIdentityCredential: public, china or usgovernment.
+    /// For UserAssignedIdentityCredential: public, china or usgovernment. If set, only clusters in that cloud may use
+    /// the identity.
     pub user_assigned_identity_credentials_cloud_type: String,
     /// The namespaces whose clusters may use this identity. Absent allows none, not even its own; an empty object
     /// allows all.

@@ -19,11 +19,11 @@ pub struct LoadBalancer {
     /// How long an idle connection is kept, from 4 (the default) to 30.
     #[schemars(range(min = 4, max = 30))]
     pub idle_timeout_in_minutes: Option<i32>,
-    /// Its addresses.
+    /// Its addresses. Those of an outbound load balancer follow from frontendIPsCount.
     #[serde(rename = "frontendIPs")]
     #[schemars(length(max = 16))]
     pub frontend_ips: Vec<FrontendIp>,
-    /// For an outbound load balancer: how many public addresses to make.
+    /// For an outbound load balancer: how many public addresses to make. Defaults to 1.
     #[serde(rename = "frontendIPsCount")]
     #[schemars(range(min = 0, max = 16))]
     pub frontend_ips_count: Option<i32>,
@@ -33,6 +33,19 @@ pub struct LoadBalancer {
     #[schemars(length(max = 3), inner(pattern(r"^[1-3]$")))]
     #[schemars(extend("x-kubernetes-list-type" = "set"))]
     pub availability_zones: Vec<String>,
+}
+
+impl LoadBalancer {
+    /// The name of the rule for the API server's own port.
+    pub const API_SERVER_RULE: &str = "LBRuleHTTPS";
+
+    pub fn is_internal(&self) -> bool {
+        self.type_ == "Internal"
+    }
+
+    pub fn private_frontend(&self) -> Option<&FrontendIp> {
+        self.frontend_ips.iter().find(|frontend| !frontend.private_ip.is_empty())
+    }
 }
 
 /// An address of a load balancer.
@@ -46,7 +59,7 @@ pub struct FrontendIp {
     /// The address, for a public load balancer.
     #[serde(rename = "publicIP")]
     pub public_ip: Option<PublicIp>,
-    /// The address, for an internal load balancer.
+    /// An address in the control-plane subnet. A public API server that has one also gets an internal load balancer.
     #[serde(rename = "privateIP")]
     pub private_ip: String,
 }

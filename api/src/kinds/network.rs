@@ -1,3 +1,6 @@
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +31,7 @@ pub struct NetworkSpec {
     /// For a private cluster: System to have a private DNS zone made, None to bring your own DNS.
     #[serde(rename = "privateDNSZone")]
     pub private_dns_zone: Option<PrivateDnsZoneMode>,
-    /// The name of that zone.
+    /// The name of that zone. Defaults to <Cluster>.capz.io.
     #[serde(rename = "privateDNSZoneName")]
     pub private_dns_zone_name: String,
     /// The resource group of that zone. Defaults to the cluster's.
@@ -47,7 +50,7 @@ pub enum PrivateDnsZoneMode {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Vnet {
-    /// Its name in Azure. Defaults to <cluster>-vnet.
+    /// Its name in Azure. Defaults to <cluster>-vnet. A network that exists already is used as it is.
     pub name: String,
     /// Its resource group. Defaults to the cluster's.
     pub resource_group: String,
@@ -117,6 +120,24 @@ pub struct Subnet {
     pub private_endpoints: Vec<PrivateEndpoint>,
 }
 
+impl Subnet {
+    pub(crate) const LIST_PATH: &str = "spec.networkSpec.subnets";
+
+    /// Its place in the list of subnets.
+    pub(crate) fn path(&self) -> String {
+        format!("{}[{}]", Self::LIST_PATH, self.name)
+    }
+
+    pub fn has_ipv6(&self) -> bool {
+        self.cidr_blocks.iter().any(|range| range.contains(':'))
+    }
+
+    pub fn contains(&self, address: &str) -> bool {
+        let mut ranges = self.cidr_blocks.iter().filter_map(|range| range.parse::<IpNet>().ok());
+        address.parse::<IpAddr>().is_ok_and(|address| ranges.any(|range| range.contains(&address)))
+    }
+}
+
 /// What runs in a subnet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum SubnetRole {
@@ -177,6 +198,12 @@ pub struct SecurityRule {
     pub destination: String,
     /// A port or a range of ports. Defaults to *.
     pub destination_ports: String,
+}
+
+impl SecurityRule {
+    /// The names of the control plane's default rules.
+    pub const SSH: &str = "allow_ssh";
+    pub const API_SERVER: &str = "allow_apiserver";
 }
 
 /// What a rule does with traffic.
@@ -287,11 +314,17 @@ pub struct PrivateEndpoint {
     pub private_link_service_connections: Vec<PrivateLinkConnection>,
 }
 
+impl PrivateEndpoint {
+    pub fn name_of<'a>(&'a self, connection: &'a PrivateLinkConnection) -> &'a str {
+        if connection.name.is_empty() { &self.name } else { &connection.name }
+    }
+}
+
 /// A connection to a Private Link service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PrivateLinkConnection {
-    /// Its name in Azure.
+    /// Its name in Azure. Defaults to the endpoint's.
     pub name: String,
     /// The service's resource ID.
     #[serde(rename = "privateLinkServiceID")]

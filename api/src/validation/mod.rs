@@ -1,10 +1,11 @@
 //! The checks that CEL cannot make. The controllers report what they find in a condition, and write nothing.
 
 mod cluster;
-pub mod unsupported;
+mod identity;
 mod vm;
 
-pub use cluster::{cluster, cluster_in_location};
+pub use cluster::{cloud_provider_overrides, cluster, cluster_addresses, cluster_in_location};
+pub use identity::identity;
 pub use vm::{machine, machine_unchanged, pool};
 
 use crate::{Problems, StringMap};

@@ -34,6 +34,10 @@ fn defaults_and_their_record_are_frozen() {
         "networkSpec": {"subnets": [{"name": "all", "role": "cluster"}]}});
     insta::assert_json_snapshot!("one_subnet_in_china", compact(&cluster(shared, &mut Record::default()).spec));
 
+    let private = json!({"bastionSpec": {"azureBastion": {}}, "networkSpec": {"apiServerLB": {"type": "Internal"},
+        "nodeOutboundLB": {"frontendIPsCount": 2}, "controlPlaneOutboundLB": {}}});
+    insta::assert_json_snapshot!("private_cluster", compact(&cluster(private, &mut Record::default()).spec));
+
     let vm = json!({"spotVMOptions": {}, "sshPublicKey": "key",
         "dataDisks": [{"nameSuffix": "a"}, {"nameSuffix": "b", "lun": 0}]});
     let resolved = |kind| compact(&vm_in(&bare, vm.clone(), kind, true, &mut Record::default()).unwrap());
@@ -87,6 +91,50 @@ fn a_name_in_use_wins_over_an_edit_and_the_edit_is_refused() {
     assert_eq!(
         (edited.conflicts.reason(), edited.spec.network_spec.api_server_lb.unwrap().name.as_str()),
         ("ImmutableField", "api")
+    );
+}
+
+#[test]
+fn no_edit_takes_away_what_a_running_cluster_depends_on() {
+    let provisioned = |mut spec: Value| {
+        spec["controlPlaneEndpoint"] = json!({"host": "set"});
+        spec
+    };
+    let balancer = |fields: Value| json!({"networkSpec": {"apiServerLB": fields}});
+    let internal = |zone: Value| json!({"networkSpec": {"apiServerLB": {"type": "Internal"}, "privateDNSZone": zone}});
+    let second = |address: &str| balancer(json!({"frontendIPs": [{"name": "inner", "privateIP": address}]}));
+    let edge = json!({"extendedLocation": {"name": "losangeles", "type": "EdgeZone"}});
+    for (first, edited, is_refused) in [
+        (json!({}), json!({"controlPlaneEnabled": false}), true),
+        (json!({}), balancer(json!({"type": "Internal"})), true),
+        (json!({}), edge.clone(), true),
+        (internal(Value::Null), internal(json!("None")), true),
+        (second("10.0.0.9"), second("10.0.0.8"), true),
+        (second("10.0.0.9"), json!({}), false),
+        (internal(Value::Null), json!({}), false),
+        (edge, json!({}), false),
+    ] {
+        let mut record = Record::default();
+        let (before, after) =
+            (cluster(provisioned(first), &mut record), cluster(provisioned(edited.clone()), &mut record));
+        assert_eq!(!after.conflicts.is_empty(), is_refused, "{edited}");
+        let in_use = |cluster: capvmss_api::defaults::ResolvedCluster| {
+            (cluster.spec.network_spec.api_server_lb, cluster.spec.extended_location, cluster.private_zone)
+        };
+        assert_eq!(in_use(after), in_use(before), "{edited}");
+    }
+}
+
+#[test]
+fn a_field_that_the_go_provider_overwrites_is_named() {
+    let network = json!({"apiServerLB": {"name": "api"}, "additionalAPIServerLBPorts": [{"name": "a", "port": 1}],
+        "nodeOutboundLB": {"type": "Internal", "frontendIPs": [{"name": "mine"}]}});
+    let resolved = cluster(json!({"controlPlaneEnabled": false, "networkSpec": network}), &mut Record::default());
+    let fields: Vec<&str> =
+        resolved.unapplied.0.iter().map(|it| it.field.trim_start_matches("spec.networkSpec.")).collect();
+    assert_eq!(
+        fields,
+        ["apiServerLB", "additionalAPIServerLBPorts", "nodeOutboundLB.type", "nodeOutboundLB.frontendIPs"]
     );
 }
 

@@ -29,6 +29,25 @@ fn every_stored_object_parses_with_its_status() {
 }
 
 #[test]
+fn every_stored_cluster_is_accepted_and_gets_no_further_default() {
+    let Some(data) = conformance_data("the Go provider's clusters") else { return };
+    let mut checked = 0;
+    for file in std::fs::read_dir(data.join("capz/observed")).unwrap() {
+        let case: Value = serde_json::from_slice(&std::fs::read(file.unwrap().path()).unwrap()).unwrap();
+        let Some(cluster_name) = case["clusterName"].as_str() else { continue };
+        let stored: AzureCluster = parse(case["objects"][0].clone());
+        let name = stored.metadata.name.as_deref().unwrap();
+        let context = ClusterContext { name, cluster_name, api_server_port: None, default_subscription: "" };
+        let resolved = defaults::cluster(&stored.spec, &context, &mut Record::default());
+        assert_eq!(resolved.spec, stored.spec);
+        let problems = [validation::cluster(&resolved), validation::cluster_addresses(&resolved), resolved.unapplied];
+        assert!(problems.iter().all(|problems| problems.is_empty()), "{name}: {problems:?}");
+        checked += 1;
+    }
+    assert_eq!(checked, 21);
+}
+
+#[test]
 fn the_machinepool_flavor_gets_the_defaults_that_the_go_provider_stored() {
     let Some(data) = conformance_data("the Go provider's defaults") else { return };
     let case: Value =
@@ -52,12 +71,6 @@ fn the_machinepool_flavor_gets_the_defaults_that_the_go_provider_stored() {
     (theirs.network_spec.vnet.id, theirs.network_spec.vnet.tags) = Default::default();
     theirs.network_spec.subnets.iter_mut().for_each(|subnet| (subnet.id, subnet.nat_gateway.id) = Default::default());
     assert_eq!(compact(&ours.spec), compact(&theirs));
-
-    let taken_over = defaults::cluster(&stored.spec, &context, &mut Record::default());
-    assert_eq!(taken_over.spec, stored.spec);
-    assert!(
-        validation::cluster(&taken_over).is_empty() && validation::unsupported::in_cluster(&taken_over.spec).is_empty()
-    );
 
     let pool: AzureMachinePool = parse(case["objects"][2].clone());
     let manifest = json!({"sshPublicKey": pool.spec.template.vm.ssh_public_key,

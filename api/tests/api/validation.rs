@@ -1,5 +1,5 @@
 use capvmss_api::record::Record;
-use capvmss_api::validation::{self, unsupported};
+use capvmss_api::validation;
 use capvmss_api::{AllowedNamespaces, Problems};
 
 use crate::support::*;
@@ -22,7 +22,31 @@ fn a_bad_cluster_is_refused_by_field() {
             .map(|(name, rule)| json!({"name": name, "role": "node", "securityGroup": {"securityRules": [rule]}}));
         json!({"networkSpec": {"subnets": subnets}})
     };
-    assert!(validation::cluster(&cluster(sharing(rule("x")), &mut Record::default())).is_empty());
+    let check = |spec: Value| {
+        let cluster = cluster(spec, &mut Record::default());
+        let mut problems = validation::cluster(&cluster);
+        problems.extend(validation::cluster_addresses(&cluster));
+        problems
+    };
+    let network = |fields: Value| json!({"networkSpec": fields});
+    let private = |mut fields: Value| {
+        fields["apiServerLB"]["type"] = json!("Internal");
+        network(fields)
+    };
+    let frontends = |list: Value| json!({"apiServerLB": {"frontendIPs": list}});
+    let peers = |names: &[&str]| {
+        network(
+            json!({"vnet": {"peerings": names.iter().map(|name| json!({"remoteVnetName": name})).collect::<Value>()}}),
+        )
+    };
+    let ports = |list: Value| network(json!({"additionalAPIServerLBPorts": list}));
+    let endpoint = |mut fields: Value| {
+        fields["name"] = json!("e");
+        subnet(json!({"privateEndpoints": [fields]}))
+    };
+    let bastion = |subnet: Value| json!({"bastionSpec": {"azureBastion": {"subnet": subnet}}});
+    let overrides = |fields: Value| json!({"cloudProviderConfigOverrides": fields});
+    assert!(check(sharing(rule("x"))).is_empty());
     for (spec, field) in [
         (json!({"azureEnvironment": "AzureGermanCloud"}), "spec.azureEnvironment"),
         (json!({"resourceGroup": "a/../b"}), "spec.resourceGroup"),
@@ -37,8 +61,38 @@ fn a_bad_cluster_is_refused_by_field() {
         (subnet(json!({"cidrBlocks": ["192.168.0.0/24"]})), "subnets[a].cidrBlocks"),
         (subnet(json!({"cidrBlocks": ["10.0.1.0/24"]})), "cidrBlocks"),
         (subnet(json!({"securityGroup": {"securityRules": [rule("x"), rule("y")]}})), "securityRules[y].priority"),
+        (subnet(json!({"cidrBlocks": ["fd00::/64"]})), "subnets[a].cidrBlocks"),
+        (subnet(json!({"id": "/elsewhere"})), "subnets[a].id"),
+        (subnet(json!({"securityGroup": {"id": "/elsewhere"}})), "securityGroup.id"),
+        (subnet(json!({"routeTable": {"id": "/elsewhere"}})), "routeTable.id"),
+        (subnet(json!({"natGateway": {"id": "/elsewhere"}})), "natGateway.id"),
+        (network(json!({"nodeOutboundLB": {"id": "/elsewhere"}})), "nodeOutboundLB.id"),
+        (network(json!({"nodeOutboundLB": {"name": "DEMO-public-lb"}})), "nodeOutboundLB.name"),
+        (network(json!({"controlPlaneOutboundLB": {}})), "controlPlaneOutboundLB"),
+        (network(json!({"vnet": {"resourceGroup": "a/b"}})), "vnet.resourceGroup"),
+        (network(json!({"privateDNSZoneName": "a.b"})), "privateDNSZoneName"),
+        (private(json!({"privateDNSZoneName": "single"})), "privateDNSZoneName"),
+        (private(json!({"privateDNSZoneResourceGroup": "a/b"})), "privateDNSZoneResourceGroup"),
+        (private(frontends(json!([{"name": "a", "privateIP": "10.1.0.9"}]))), "frontendIPs[a].privateIP"),
+        (private(frontends(json!([{"name": "a", "publicIP": {"name": "a"}}]))), "apiServerLB.frontendIPs"),
+        (network(frontends(json!([{"name": "a", "privateIP": "nonsense"}]))), "frontendIPs[a].privateIP"),
+        (network(frontends(json!([{"name": "a"}, {"name": "b", "publicIP": {"name": "b"}}]))), "frontendIPs"),
+        (peers(&["hub", "HUB"]), "peerings[1].remoteVnetName"),
+        (peers(&["demo-vnet"]), "peerings[0].remoteVnetName"),
+        (peers(&[&"a".repeat(70)]), "peerings[0].remoteVnetName"),
+        (ports(json!([{"name": "a", "port": 6443}])), "Ports[a].port"),
+        (ports(json!([{"name": "lbrulehttps", "port": 1}])), "Ports[lbrulehttps].name"),
+        (endpoint(json!({})), "privateEndpoints[e].privateLinkServiceConnections"),
+        (endpoint(json!({"privateLinkServiceConnections": [{}]})), "privateLinkServiceID"),
+        (endpoint(json!({"privateIPAddresses": ["10.0.0.9"]})), "privateEndpoints[e].privateIPAddresses"),
+        (endpoint(json!({"applicationSecurityGroups": ["name"]})), "applicationSecurityGroups[0]"),
+        (bastion(json!({"name": "other"})), "azureBastion.subnet.name"),
+        (bastion(json!({"cidrBlocks": ["10.1.0.0/26"]})), "azureBastion.subnet.cidrBlocks"),
+        (bastion(json!({"securityGroup": {"securityRules": [rule("x")]}})), "subnet.securityGroup.name"),
+        (overrides(json!({"rateLimits": [{"name": "diskRateLimit"}, {"name": "diskRateLimit"}]})), "[diskRateLimit]"),
+        (overrides(json!({"backOffs": {"cloudProviderBackoffJitter": "1Ki"}})), "cloudProviderBackoffJitter"),
     ] {
-        assert_refuses(&validation::cluster(&cluster(spec, &mut Record::default())), field);
+        assert_refuses(&check(spec), field);
     }
 }
 
@@ -82,28 +136,17 @@ fn a_bad_pool_is_refused_by_field() {
 }
 
 #[test]
-fn each_field_that_does_not_work_is_refused_by_name() {
-    let network = json!({
-        "vnet": {"resourceGroup": "other", "cidrBlocks": ["fd00::/48"], "peerings": [{}]},
-        "subnets": [{"name": "a", "role": "bastion", "serviceEndpoints": [{}], "privateEndpoints": [{}]}],
-        "apiServerLB": {"type": "Internal", "frontendIPs": [{"privateIP": "10.0.0.1"}, {}]},
-        "additionalAPIServerLBPorts": [{}], "nodeOutboundLB": {}, "controlPlaneOutboundLB": {},
-        "privateDNSZone": "None", "privateDNSZoneName": "a", "privateDNSZoneResourceGroup": "a",
-    });
-    let spec = json!({
-        "networkSpec": network, "controlPlaneEnabled": false, "bastionSpec": {"azureBastion": {}},
-        "extendedLocation": {},
-        "cloudProviderConfigOverrides": {"rateLimits": [{}]},
-    });
-    let problems = unsupported::in_cluster(&cluster(spec, &mut Record::default()).spec);
-    assert_eq!((problems.0.len(), problems.reason()), (19, "UnsupportedField"));
-    assert!(
-        problems
-            .to_string()
-            .contains("spec.networkSpec.apiServerLB.type: Internal is not supported by this release; remove it")
-    );
-
-    assert_refuses(&unsupported::in_identity(&parse(json!({"type": "ServicePrincipalCertificate"}))), "spec.type");
+fn a_bad_identity_is_refused_by_field() {
+    let file = |cloud: &str| {
+        json!({"type": "UserAssignedIdentityCredential", "userAssignedIdentityCredentialsPath": "/file",
+            "userAssignedIdentityCredentialsCloudType": cloud})
+    };
+    let check = |spec: Value| validation::identity(&parse(spec), "AzureChinaCloud");
+    assert!(check(file("China")).is_empty() && check(file("")).is_empty());
+    assert_refuses(&check(file("public")), "CloudType");
+    assert_refuses(&check(file("mars")), "CloudType");
+    assert_refuses(&check(json!({"type": "UserAssignedIdentityCredential"})), "CredentialsPath");
+    assert_refuses(&check(json!({"type": "ServicePrincipal", "certPath": "/file"})), "spec.certPath");
 }
 
 #[test]

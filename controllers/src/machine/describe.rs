@@ -28,9 +28,7 @@ pub async fn wanted(
     record: &mut Record,
 ) -> Result<MachineResources, Stop> {
     let (spec, name, role) = (&object.spec, vm_name(object, record), role(object));
-    let mut problems = scope.unsupported();
-    problems.extend(validation::machine(&name, spec, &scope.resolved));
-    problems.into_result()?;
+    validation::machine(&name, spec, &scope.resolved).into_result()?;
 
     let zones =
         [("Machine spec.failureDomain", &machine.spec.failure_domain), ("spec.failureDomain", &spec.failure_domain)];

@@ -53,7 +53,6 @@ impl Desired {
         zones.sort();
         zones.dedup();
         let mut problems = replica_problems(machine_pool);
-        problems.extend(this.scope.unsupported());
         problems.extend(validation::pool(&this.pool.name_any(), spec, &zones, &this.scope.resolved));
         problems.into_result()?;
 

@@ -155,10 +155,8 @@ impl PoolController {
             desired.model = Err(stop);
             return;
         }
-        let secret = async {
-            this.scope.unsupported().into_result()?;
-            self.azure_json.ensure(this.pass, this.scope, this.pool.as_ref(), &this.pool.spec.identity).await
-        };
+        let secret =
+            async { self.azure_json.ensure(this.pass, this.scope, this.pool.as_ref(), &this.pool.spec.identity).await };
         let secret = secret.await;
         let model = desired.resolve(this, machine_pool, &mut self.profiles, self.view.observed()).await;
         match &model {

@@ -163,7 +163,9 @@ impl<'a, K: Reported> Subject<'a, K> {
 
         if let Some(ready) = ready.filter(|ready| Some(&ready.reason) != previous_reason.as_ref()) {
             tracing::info!(reason = ready.reason, "{}", ready.message);
-            if matches!(stop, Some(Stop::Azure(_) | Stop::AzureUntil { .. })) || matches!(self.verdict, Some(Err(_))) {
+            if let Some(Err(problems)) = &self.verdict {
+                self.event(EventType::Warning, problems.reason(), &problems.to_string()).await;
+            } else if matches!(stop, Some(Stop::Azure(_) | Stop::AzureUntil { .. })) {
                 self.event(EventType::Warning, &ready.reason, &ready.message).await;
             }
         }

@@ -1,4 +1,4 @@
-//! The resource group. One that we own is deleted whole; any other is only used.
+//! A resource group. One that we own is deleted whole; any other is only used.
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -8,7 +8,10 @@ use crate::arm::{Arm, Error, Resource, ResourceId};
 use crate::reconciler::{Kind, Service};
 use crate::tags::Tags;
 
-pub struct Group<'a>(pub &'a Home);
+pub struct Group<'a> {
+    pub home: &'a Home,
+    pub id: ResourceId,
+}
 
 #[async_trait]
 impl Service for Group<'_> {
@@ -17,11 +20,11 @@ impl Service for Group<'_> {
     }
 
     fn id(&self) -> ResourceId {
-        self.0.group.clone()
+        self.id.clone()
     }
 
     fn tags(&self) -> Option<Tags> {
-        Some(self.0.tags.named(self.0.group.name()).with_role("common"))
+        Some(self.home.tags.named(self.id.name()).with_role("common"))
     }
 
     fn can_be_borrowed(&self) -> bool {
@@ -29,6 +32,6 @@ impl Service for Group<'_> {
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
-        Ok(existing.is_none().then(|| json!({"location": self.0.location})))
+        Ok(existing.is_none().then(|| json!({"location": self.home.location})))
     }
 }

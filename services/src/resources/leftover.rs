@@ -1,39 +1,62 @@
-//! A network resource that we made and that the spec no longer has. Only its ID is known.
+//! A network resource that is to be deleted if it is ours. Only its ID is known.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{Home, NETWORK_API_VERSION};
-use crate::arm::{Arm, Error, Resource, ResourceId};
+use super::private_dns::{self, DNS_API_VERSION};
+use super::{Home, NETWORK_API_VERSION, load_balancer, peering};
+use crate::arm::{Arm, Class, Error, Resource, ResourceId};
 use crate::reconciler::{Kind, Service};
 
-/// A resource refers only to types that come before its own.
-const TYPES: [&str; 7] = [
-    "publicIPAddresses",
-    "networkSecurityGroups",
-    "routeTables",
-    "natGateways",
-    "loadBalancers",
-    "virtualNetworks",
-    "subnets",
+/// Each type, with the service that makes it. A resource refers only to types that come before its own.
+const TYPES: [(&str, &str, &str); 13] = [
+    ("publicIPAddresses", "publicips", NETWORK_API_VERSION),
+    ("networkSecurityGroups", "securitygroups", NETWORK_API_VERSION),
+    ("routeTables", "routetables", NETWORK_API_VERSION),
+    ("natGateways", "natgateways", NETWORK_API_VERSION),
+    ("virtualNetworks", "virtualnetworks", NETWORK_API_VERSION),
+    ("subnets", "subnets", NETWORK_API_VERSION),
+    ("loadBalancers", "loadbalancers", NETWORK_API_VERSION),
+    ("bastionHosts", "bastionhosts", NETWORK_API_VERSION),
+    ("privateEndpoints", "privateendpoints", NETWORK_API_VERSION),
+    ("virtualNetworkPeerings", "vnetpeerings", NETWORK_API_VERSION),
+    ("privateDnsZones", "privatedns", DNS_API_VERSION),
+    ("virtualNetworkLinks", "privatednslinks", DNS_API_VERSION),
+    ("A", "privatednsrecords", DNS_API_VERSION),
 ];
+
+/// What shows that a resource without tags is ours.
+pub struct Claims {
+    pub vnet: ResourceId,
+    /// The subnets that we made in someone else's network, by name.
+    pub subnets: BTreeSet<String>,
+    /// Every resource that the spec names or has named.
+    pub ids: Vec<ResourceId>,
+}
 
 pub struct Leftover<'a> {
     pub home: &'a Home,
+    pub claims: Arc<Claims>,
     pub id: ResourceId,
 }
 
-impl Leftover<'_> {
-    /// Leftovers are deleted from the highest rank down.
-    pub fn rank(&self) -> Option<usize> {
-        TYPES.iter().position(|type_| *type_ == self.id.type_())
-    }
+/// Leftovers are deleted from the highest rank down.
+pub fn rank(id: &ResourceId) -> Option<usize> {
+    TYPES.iter().position(|(type_, ..)| *type_ == id.type_())
+}
+
+pub fn kind_of(id: &ResourceId) -> Kind {
+    let (_, service, version) = rank(id).map_or(("", "leftovers", NETWORK_API_VERSION), |rank| TYPES[rank]);
+    Kind::new(service, version)
 }
 
 #[async_trait]
 impl Service for Leftover<'_> {
     fn kind(&self) -> Kind {
-        Kind::new(self.rank().map_or("leftovers", |rank| TYPES[rank]), NETWORK_API_VERSION)
+        kind_of(&self.id)
     }
 
     fn id(&self) -> ResourceId {
@@ -41,10 +64,25 @@ impl Service for Leftover<'_> {
     }
 
     async fn is_ours(&self, existing: &Resource, arm: &Arm) -> Result<bool, Error> {
-        if self.id.type_() == "subnets" {
-            return self.home.owns(arm, &self.id.parent(), NETWORK_API_VERSION).await;
+        let (home, claims) = (self.home, &self.claims);
+        let is_in_vnet = |id: &ResourceId| claims.vnet.matches(&id.parent().to_string());
+        match self.id.type_() {
+            "subnets" if is_in_vnet(&self.id) && claims.subnets.contains(self.id.name()) => Ok(true),
+            "subnets" => home.owns(arm, &self.id.parent(), NETWORK_API_VERSION).await,
+            "virtualNetworkPeerings" => Ok(peering::opposite(&self.id, existing).is_some_and(|opposite| {
+                (is_in_vnet(&self.id) || is_in_vnet(&opposite))
+                    && claims.ids.iter().any(|id| id.matches(&opposite.to_string()))
+            })),
+            "A" => private_dns::owns_record(home, arm, &self.id, existing).await,
+            _ if home.tags.check_owner(existing).is_err() => Ok(false),
+            // Azure would delete it, and with it the machines' way out and the Services that it carries.
+            "loadBalancers" if load_balancer::has_members(existing) => Err(Error::new(
+                Class::Invalid,
+                "LoadBalancerInUse",
+                "is to be deleted, and still has machines in its pools; replace them, or put it back in the spec",
+            )),
+            _ => Ok(true),
         }
-        Ok(self.home.tags.check_owner(existing).is_ok())
     }
 
     async fn body(&self, _existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {

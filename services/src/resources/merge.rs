@@ -1,5 +1,7 @@
 //! Read, change and write back, for network resources. A PUT replaces them whole, and others write to them too.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
 
 use crate::arm::{Class, Error, Resource, State};
@@ -25,9 +27,45 @@ const CHILD_BACK_REFERENCES: [&str; 13] = [
 /// The body that gives `existing` the properties of `wanted` and keeps all else, or `None` if it has them.
 /// `read_only` names the resource's own properties that may not be sent back.
 pub fn wanted_body(existing: Option<&Resource>, wanted: Value, read_only: &[&str]) -> Option<Value> {
+    wanted_body_without(existing, wanted, read_only, &BTreeSet::new())
+}
+
+/// Like [`wanted_body`], and also removes the `dropped` items, which are named as by [`entries`].
+pub fn wanted_body_without(
+    existing: Option<&Resource>,
+    wanted: Value,
+    read_only: &[&str],
+    dropped: &BTreeSet<String>,
+) -> Option<Value> {
     let Some(existing) = existing else { return Some(wanted) };
-    let is_current = existing.state() != State::Failed && covers(existing.at("/properties"), &wanted["properties"]);
-    (!is_current).then(|| merged(existing, &wanted, read_only))
+    // A name that has only changed its case is the same item.
+    let lower = |entries: &BTreeSet<String>| entries.iter().map(|entry| entry.to_lowercase()).collect::<BTreeSet<_>>();
+    let dropped = &lower(dropped) - &lower(&entries(&wanted));
+    let is_current = existing.state() != State::Failed
+        && covers(existing.at("/properties"), &wanted["properties"])
+        && dropped.is_disjoint(&lower(&entries(existing.body())));
+    if is_current {
+        return None;
+    }
+    let mut body = merged(existing, &wanted, read_only);
+    for (list, items) in body["properties"].as_object_mut().into_iter().flatten() {
+        if let Value::Array(items) = items {
+            items.retain(|item| key(item).is_none_or(|key| !dropped.contains(&format!("{list}/{key}").to_lowercase())));
+        }
+    }
+    Some(body)
+}
+
+/// The items of a body's lists, each as `<list>/<name>`.
+pub fn entries(body: &Value) -> BTreeSet<String> {
+    let lists = body["properties"].as_object().into_iter().flatten();
+    let items = lists.flat_map(|(list, items)| items.as_array().into_iter().flatten().map(move |item| (list, item)));
+    items.filter_map(|(list, item)| Some(format!("{list}/{}", key(item)?))).collect()
+}
+
+/// What tells an item from the others in its list.
+fn key(item: &Value) -> Option<&str> {
+    ["name", "service", "id"].iter().find_map(|member| item[member].as_str())
 }
 
 pub fn merged(existing: &Resource, wanted: &Value, read_only: &[&str]) -> Value {
@@ -92,7 +130,7 @@ fn overlay(existing: &mut Value, wanted: &Value) {
         (Value::Array(present), Value::Array(items)) if items.iter().all(Value::is_object) => {
             for item in items {
                 if !present.iter().any(|candidate| covers(candidate, item)) {
-                    present.retain(|candidate| item["name"].is_null() || !covers(&candidate["name"], &item["name"]));
+                    present.retain(|other| key(other).zip(key(item)).is_none_or(|(a, b)| !a.eq_ignore_ascii_case(b)));
                     present.push(item.clone());
                 }
             }

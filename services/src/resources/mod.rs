@@ -1,6 +1,7 @@
 //! One module for each type of Azure resource.
 
 pub mod availability_set;
+pub mod bastion;
 pub mod deployment;
 pub mod disk;
 pub mod extension;
@@ -14,6 +15,9 @@ mod merge;
 pub mod nat_gateway;
 pub mod nat_rule;
 pub mod owned;
+pub mod peering;
+pub mod private_dns;
+pub mod private_endpoint;
 pub mod public_ip;
 pub mod role_assignment;
 pub mod route_table;

@@ -29,6 +29,10 @@ impl Service for NatGateway<'_> {
         Some(self.home.tags.named(&self.spec.name))
     }
 
+    fn can_be_borrowed(&self) -> bool {
+        true
+    }
+
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
         merge::check_zones(existing, &self.spec.zones)?;
         let wanted = compact(&json!({

@@ -15,6 +15,15 @@ pub struct PublicIp<'a> {
     pub stated_zones: &'a [String],
     /// The location's zones, which are used if none are stated.
     pub all_zones: &'a [String],
+    pub user: AddressUser,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum AddressUser {
+    Balancer,
+    /// A NAT gateway or a bastion host. These stay in the region when the cluster is in an edge zone.
+    Regional,
+    Machine,
 }
 
 #[async_trait]
@@ -29,6 +38,10 @@ impl Service for PublicIp<'_> {
 
     fn tags(&self) -> Option<Tags> {
         Some(self.home.tags.named(&self.spec.name))
+    }
+
+    fn can_be_borrowed(&self) -> bool {
+        self.user != AddressUser::Machine
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
@@ -54,6 +67,7 @@ impl Service for PublicIp<'_> {
                 "ipTags": ip_tags,
             },
         }));
+        let wanted = if self.user == AddressUser::Regional { wanted } else { self.home.place(wanted) };
         Ok(merge::wanted_body(existing, wanted, &["ipConfiguration"]))
     }
 }

@@ -10,7 +10,7 @@ use crate::tags::Tags;
 
 pub struct RouteTable<'a> {
     pub home: &'a Home,
-    pub name: &'a str,
+    pub id: ResourceId,
 }
 
 #[async_trait]
@@ -20,11 +20,15 @@ impl Service for RouteTable<'_> {
     }
 
     fn id(&self) -> ResourceId {
-        self.home.group.network("routeTables", self.name)
+        self.id.clone()
     }
 
     fn tags(&self) -> Option<Tags> {
-        Some(self.home.tags.named(self.name))
+        Some(self.home.tags.named(self.id.name()))
+    }
+
+    fn can_be_borrowed(&self) -> bool {
+        true
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {

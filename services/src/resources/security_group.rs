@@ -16,11 +16,12 @@ const READ_ONLY: [&str; 4] = ["defaultSecurityRules", "flowLogs", "networkInterf
 
 pub struct SecurityGroup<'a> {
     pub home: &'a Home,
-    pub name: &'a str,
+    pub id: ResourceId,
     pub rules: Vec<&'a SecurityRule>,
     /// Rules that we wrote earlier and now remove.
     pub dropped_rules: BTreeSet<String>,
     pub tags: Tags,
+    pub in_borrowed_network: bool,
 }
 
 #[async_trait]
@@ -30,27 +31,23 @@ impl Service for SecurityGroup<'_> {
     }
 
     fn id(&self) -> ResourceId {
-        self.home.group.network("networkSecurityGroups", self.name)
+        self.id.clone()
     }
 
     fn tags(&self) -> Option<Tags> {
-        Some(self.tags.named(self.name))
+        Some(self.tags.named(self.id.name()))
+    }
+
+    /// In our own network, a group whose rules we cannot write could leave the API server unreachable.
+    fn can_be_borrowed(&self) -> bool {
+        self.in_borrowed_network || self.rules.is_empty()
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
         let rules: Vec<Value> = self.rules.iter().map(|rule| rule_body(rule)).collect();
         let wanted = json!({"location": self.home.location, "properties": {"securityRules": rules}});
-        let is_dropped = |rule: &Value| rule["name"].as_str().is_some_and(|name| self.dropped_rules.contains(name));
-        let Some(existing) =
-            existing.filter(|existing| existing.items("/properties/securityRules").iter().any(is_dropped))
-        else {
-            return Ok(merge::wanted_body(existing, wanted, &READ_ONLY));
-        };
-        let mut body = merge::merged(existing, &wanted, &READ_ONLY);
-        if let Some(Value::Array(rules)) = body.pointer_mut("/properties/securityRules") {
-            rules.retain(|rule| !is_dropped(rule));
-        }
-        Ok(Some(body))
+        let dropped = self.dropped_rules.iter().map(|name| format!("securityRules/{name}")).collect();
+        Ok(merge::wanted_body_without(existing, wanted, &READ_ONLY, &dropped))
     }
 }
 

@@ -1,17 +1,26 @@
-//! A subnet. It takes no tags, and is ours if its network is.
+//! A subnet. It takes no tags, so it is ours if its network is, or if we recorded making it.
+
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use capvmss_api::json::compact;
 use serde_json::{Value, json};
 
-use super::{Home, NETWORK_API_VERSION, merge};
+use super::{NETWORK_API_VERSION, merge};
 use crate::arm::{Arm, Error, Resource, ResourceId};
-use crate::reconciler::{Kind, Service};
+use crate::reconciler::{Kind, Progress, Reconciler, STILL_DIFFERS, Service};
 
+const LOCATIONS: &str = "locations/";
+
+#[derive(Clone)]
 pub struct Subnet<'a> {
-    pub home: &'a Home,
     pub vnet: ResourceId,
     pub spec: &'a capvmss_api::Subnet,
+    pub security_group: Option<ResourceId>,
+    pub route_table: Option<ResourceId>,
+    pub nat_gateway: Option<ResourceId>,
+    /// Service endpoints and locations that we wrote earlier and now remove, as [`Subnet::entries`] names them.
+    pub dropped: BTreeSet<String>,
 }
 
 #[async_trait]
@@ -24,26 +33,100 @@ impl Service for Subnet<'_> {
         self.vnet.child("subnets", &self.spec.name)
     }
 
-    async fn is_ours(&self, _existing: &Resource, arm: &Arm) -> Result<bool, Error> {
-        self.home.owns(arm, &self.vnet, NETWORK_API_VERSION).await
-    }
-
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
-        let attach =
-            |type_: &str, name: &str| (!name.is_empty()).then(|| self.home.group.network(type_, name).reference());
+        let present = existing.map_or(&[][..], |existing| existing.items("/properties/serviceEndpoints"));
+        let endpoints = self.spec.service_endpoints.iter().map(|wanted| {
+            let kept = locations_that_serve(present, wanted)
+                .filter(|found| !found.iter().any(|location| self.is_dropped(&wanted.service, location)));
+            json!({"service": wanted.service, "locations": kept.as_ref().unwrap_or(&wanted.locations)})
+        });
         let mut wanted = compact(&json!({
             "properties": {
-                "networkSecurityGroup": attach("networkSecurityGroups", &self.spec.security_group.name),
-                "routeTable": attach("routeTables", &self.spec.route_table.name),
-                "natGateway": attach("natGateways", &self.spec.nat_gateway.name),
+                "networkSecurityGroup": self.security_group.as_ref().map(ResourceId::reference),
+                "routeTable": self.route_table.as_ref().map(ResourceId::reference),
+                "natGateway": self.nat_gateway.as_ref().map(ResourceId::reference),
+                "serviceEndpoints": endpoints.collect::<Vec<_>>(),
             },
         }));
         // Azure keeps whichever of the two forms it was given.
         let has_list = existing.is_some_and(|existing| !existing.items("/properties/addressPrefixes").is_empty());
-        match &self.spec.cidr_blocks[..] {
-            [range] if !has_list => wanted["properties"]["addressPrefix"] = json!(range),
-            ranges => wanted["properties"]["addressPrefixes"] = json!(ranges),
+        let is_list = has_list || self.spec.cidr_blocks.len() > 1;
+        if is_list {
+            wanted["properties"]["addressPrefixes"] = json!(self.spec.cidr_blocks);
+        } else {
+            wanted["properties"]["addressPrefix"] = json!(self.spec.cidr_blocks.first());
         }
-        Ok(merge::wanted_body(existing, wanted, merge::child_read_only()))
+        let mut omitted = merge::child_read_only().to_vec();
+        omitted.extend(is_list.then_some("addressPrefix"));
+        Ok(merge::wanted_body_without(existing, wanted, &omitted, &self.dropped))
+    }
+
+    /// Azure adds a region's pair to some endpoints, so a location that comes back after its removal may stay.
+    async fn reconcile(&self, reconciler: &Reconciler<'_>) -> Result<Progress<Resource>, Error> {
+        let outcome = match reconciler.reconcile(self).await {
+            Err(error)
+                if error.code == STILL_DIFFERS && self.dropped.iter().any(|entry| entry.starts_with(LOCATIONS)) =>
+            {
+                let mut lenient = self.clone();
+                lenient.dropped.retain(|entry| !entry.starts_with(LOCATIONS));
+                reconciler.reconcile(&lenient).await
+            }
+            outcome => outcome,
+        };
+        outcome.map_err(|error| error.about(&self.id().short()))
+    }
+}
+
+impl Subnet<'_> {
+    pub fn entries(spec: &capvmss_api::Subnet) -> BTreeSet<String> {
+        let mut entries = BTreeSet::new();
+        for endpoint in &spec.service_endpoints {
+            entries.insert(format!("serviceEndpoints/{}", endpoint.service));
+            entries.extend(endpoint.locations.iter().map(|location| location_entry(&endpoint.service, location)));
+        }
+        entries
+    }
+
+    fn is_dropped(&self, service: &str, location: &str) -> bool {
+        self.dropped.contains(&location_entry(service, location))
+    }
+}
+
+fn location_entry(service: &str, location: &str) -> String {
+    format!("{LOCATIONS}{service}/{}", plain(location))
+}
+
+/// Azure takes "East US" and answers "eastus".
+fn plain(location: &str) -> String {
+    location.to_lowercase().replace(' ', "")
+}
+
+/// The locations of the endpoint in `present` that does all that `wanted` asks. Azure widens the list that it is
+/// given: by the paired region for some services, and to `*` for others.
+pub(crate) fn locations_that_serve(present: &[Value], wanted: &capvmss_api::ServiceEndpoint) -> Option<Vec<String>> {
+    let is_for_service =
+        |endpoint: &&Value| endpoint["service"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(&wanted.service));
+    let found: Vec<String> = serde_json::from_value(present.iter().find(is_for_service)?["locations"].clone()).ok()?;
+    let has = |location: &String| found.iter().any(|other| other == "*" || plain(other) == plain(location));
+    wanted.locations.iter().all(has).then_some(found)
+}
+
+/// A subnet of ours that lets go of its NAT gateway, so that the gateway's group can be deleted before the subnet's.
+pub struct WithoutGateway(pub ResourceId);
+
+#[async_trait]
+impl Service for WithoutGateway {
+    fn kind(&self) -> Kind {
+        Kind::new("subnetgateways", NETWORK_API_VERSION)
+    }
+
+    fn id(&self) -> ResourceId {
+        self.0.clone()
+    }
+
+    async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        let attached = existing.filter(|existing| !existing.text("/properties/natGateway/id").is_empty());
+        let omitted = [merge::child_read_only(), &["natGateway"]].concat();
+        Ok(attached.map(|existing| merge::merged(existing, &json!({"properties": {}}), &omitted)))
     }
 }

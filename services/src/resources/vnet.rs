@@ -10,7 +10,8 @@ use crate::tags::Tags;
 
 pub struct Vnet<'a> {
     pub home: &'a Home,
-    pub spec: &'a capvmss_api::Vnet,
+    pub id: ResourceId,
+    pub ranges: &'a [String],
     pub tags: Tags,
 }
 
@@ -21,18 +22,15 @@ impl Service for Vnet<'_> {
     }
 
     fn id(&self) -> ResourceId {
-        self.home.group.network("virtualNetworks", &self.spec.name)
+        self.id.clone()
     }
 
     fn tags(&self) -> Option<Tags> {
-        Some(self.tags.named(&self.spec.name).with_role("common"))
+        Some(self.tags.named(self.id.name()).with_role("common"))
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
-        let wanted = json!({
-            "location": self.home.location,
-            "properties": {"addressSpace": {"addressPrefixes": self.spec.cidr_blocks}},
-        });
+        let wanted = self.home.place(json!({"properties": {"addressSpace": {"addressPrefixes": self.ranges}}}));
         Ok(merge::wanted_body(existing, wanted, &["flowLogs"]))
     }
 }

@@ -1,7 +1,9 @@
 #![cfg(test)]
 
 mod catalogue;
+mod certificates;
 mod client;
+mod cluster;
 mod credentials;
 mod errors;
 mod operations;

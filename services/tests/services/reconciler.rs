@@ -1,31 +1,16 @@
-use capvmss_api::defaults::{self, ClusterContext, VmContext, VmKind};
-use capvmss_api::record::{Ledger, Record};
+use capvmss_api::defaults::{self, VmContext, VmKind};
+use capvmss_api::record::Record;
 use capvmss_api::size::VmSize;
 use capvmss_services::graph::{Finished, Graph};
 use capvmss_services::machine::{MachineResources, MachineRole, SshAccess};
-use capvmss_services::network::ClusterNetwork;
 use capvmss_services::reconciler::OperationStore;
 use capvmss_services::resources::extension::Extension;
-use capvmss_services::resources::group::Group;
-use capvmss_services::resources::public_ip::PublicIp;
+use capvmss_services::resources::public_ip::{AddressUser, PublicIp};
 use capvmss_services::resources::route_table::RouteTable;
 use capvmss_services::resources::{BootstrapData, NodeProfile};
 
+use crate::cluster::{TestCluster, resolve};
 use crate::support::*;
-
-fn resolve(spec: Value, record: &mut Record) -> defaults::ResolvedCluster {
-    let context = ClusterContext {
-        name: "demo",
-        cluster_name: "demo",
-        api_server_port: None,
-        default_subscription: SUBSCRIPTION,
-    };
-    defaults::cluster(
-        &capvmss_api::AzureClusterSpec { location: "eastus".into(), ..serde_json::from_value(spec).unwrap() },
-        &context,
-        record,
-    )
-}
 
 async fn make_all(rig: &Rig, graph: &Graph<'_>) {
     let mut finished = Finished::new();
@@ -41,8 +26,10 @@ async fn remove_all(rig: &Rig, graph: &Graph<'_>) {
 async fn every_resource_is_made_once_and_deleted_in_order_and_no_call_is_refused() {
     let rig = Rig::start().await;
     let (home, record) = (&rig.home, &mut Record::default());
-    let cluster = resolve(json!({}), record);
-    let network = ClusterNetwork { home, cluster: &cluster, zones: &[] }.graph(record, &mut Ledger::default());
+    let cluster = resolve(&json!({}), record);
+    // In a group that is not ours, each resource is deleted by itself.
+    rig.seed_group("demo");
+    let mut network = TestCluster::new(&rig);
     let spec = json!({
         "sshPublicKey": capvmss_services::login::generate_public_key().unwrap(),
         "dataDisks": [{"nameSuffix": "etcd", "diskSizeGB": 8}],
@@ -72,11 +59,11 @@ async fn every_resource_is_made_once_and_deleted_in_order_and_no_call_is_refused
     };
     let (machines, bootstrap) = ([machine("a"), machine("b")], BootstrapData::new(b"#cloud-config").unwrap());
     for _again in 0..2 {
-        make_all(&rig, &network).await;
+        network.apply(&json!({})).await;
         for machine in &machines {
             make_all(&rig, &machine.graph(Some(&bootstrap))).await;
         }
-        assert_eq!(rig.sim.writes().len(), 11 + 2 * 4);
+        assert_eq!(rig.sim.writes().len(), 10 + 2 * 4);
     }
     let ports: Vec<Value> =
         rig.sim.writes().iter().filter_map(|write| write.body["properties"].get("frontendPort").cloned()).collect();
@@ -89,35 +76,17 @@ async fn every_resource_is_made_once_and_deleted_in_order_and_no_call_is_refused
         let disks = machine.vm(None).own_disks(&machine.vm(None).read(&rig.arm).await.unwrap().unwrap());
         remove_all(&rig, &machine.removal(disks)).await;
     }
-    remove_all(&rig, &network).await;
-    assert!(rig.sim.resources().is_empty() && rig.operations.to_vec().is_empty());
+    network.delete().await;
+    assert!(rig.sim.resources().len() == 1 && rig.operations.to_vec().is_empty());
     assert!(rig.sim.writes().iter().all(|write| write.status < 300));
-    assert_eq!(rig.sim.writes().iter().filter(|write| write.method == "DELETE").count(), 11 + 2 * 5 + 1);
-}
-
-#[tokio::test]
-async fn resources_that_leave_the_spec_are_deleted() {
-    let rig = Rig::start().await;
-    let record = &mut Record::default();
-    let mut counts = Vec::new();
-    for names in [&["a"][..], &["a", "b"], &["a"]] {
-        let subnets: Value = names.iter().map(|name| json!({"name": name, "role": "node"})).collect();
-        let (cluster, ledger) = (resolve(json!({"networkSpec": {"subnets": subnets}}), record), &mut Ledger::default());
-        let network = ClusterNetwork { home: &rig.home, cluster: &cluster, zones: &[] };
-        let graph = network.graph(record, ledger);
-        remove_all(&rig, &network.leftovers(&graph, record, ledger)).await;
-        make_all(&rig, &graph).await;
-        ledger.settle(record);
-        counts.push(rig.sim.resources().len());
-    }
-    assert_eq!(counts, [11, 14, 11]);
+    assert_eq!(rig.sim.writes().iter().filter(|write| write.method == "DELETE").count(), 10 + 2 * 5 + 1);
 }
 
 #[tokio::test]
 async fn a_token_is_only_a_cache() {
     let rig = Rig::start().await;
-    rig.make(&Group(&rig.home)).await;
-    let table = RouteTable { home: &rig.home, name: "routes" };
+    rig.make(&rig.group()).await;
+    let table = RouteTable { home: &rig.home, id: rig.id("routeTables", "routes") };
     let hold = rig.sim.add_fault(Fault::hold("PUT", "routes"));
     let is_pending =
         async |reconciler: Reconciler<'_>| matches!(table.reconcile(&reconciler).await, Ok(Progress::Pending { .. }));
@@ -145,8 +114,8 @@ async fn a_token_is_only_a_cache() {
 #[tokio::test]
 async fn a_late_failure_is_reported_and_then_retried() {
     let rig = Rig::start().await;
-    rig.make(&Group(&rig.home)).await;
-    let table = RouteTable { home: &rig.home, name: "routes" };
+    rig.make(&rig.group()).await;
+    let table = RouteTable { home: &rig.home, id: rig.id("routeTables", "routes") };
     rig.sim.add_fault(Fault::late_failure("PUT", "routes", "InternalServerError", "It broke.").times(1));
     until(async || {
         table
@@ -162,7 +131,7 @@ async fn a_late_failure_is_reported_and_then_retried() {
 #[tokio::test]
 async fn only_a_resource_of_the_go_providers_for_this_cluster_is_adopted() {
     let rig = Rig::start().await;
-    rig.make(&Group(&rig.home)).await;
+    rig.make(&rig.group()).await;
     let capz = "sigs.k8s.io_cluster-api-provider-azure_cluster_demo";
     let cases = [
         ("untagged", json!({}), false),
@@ -170,7 +139,7 @@ async fn only_a_resource_of_the_go_providers_for_this_cluster_is_adopted() {
         ("capz", json!({capz: "owned"}), true),
     ];
     for (name, tags, is_adopted) in cases {
-        let table = RouteTable { home: &rig.home, name };
+        let table = RouteTable { home: &rig.home, id: rig.id("routeTables", name) };
         rig.sim
             .outside(
                 "PUT",
@@ -179,7 +148,7 @@ async fn only_a_resource_of_the_go_providers_for_this_cluster_is_adopted() {
             )
             .unwrap();
         until(async || rig.sim.operations_in_progress() == 0).await;
-        assert_eq!(table.reconcile(&rig.reconciler()).await.is_ok(), is_adopted, "{name}");
+        rig.make(&table).await;
         assert_eq!(
             rig.sim.resource(&table.id().to_string()).unwrap()["tags"]["capvmss-owner"] == "default/AzureCluster/demo",
             is_adopted
@@ -192,9 +161,15 @@ async fn only_a_resource_of_the_go_providers_for_this_cluster_is_adopted() {
 #[tokio::test]
 async fn an_address_that_exists_in_other_zones_is_refused() {
     let rig = Rig::start().await;
-    rig.make(&Group(&rig.home)).await;
+    rig.make(&rig.group()).await;
     let (spec, zones) = (serde_json::from_value(json!({"name": "address"})).unwrap(), ["1".to_owned(), "2".to_owned()]);
-    let address = |stated_zones| PublicIp { home: &rig.home, spec: &spec, stated_zones, all_zones: &zones };
+    let address = |stated_zones| PublicIp {
+        home: &rig.home,
+        spec: &spec,
+        stated_zones,
+        all_zones: &zones,
+        user: AddressUser::Balancer,
+    };
     rig.make(&address(&zones[..1])).await;
     assert_eq!(address(&zones[1..]).reconcile(&rig.reconciler()).await.unwrap_err().code, "ImmutableField");
 }

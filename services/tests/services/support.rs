@@ -8,6 +8,7 @@ use capvmss_services::cloud::CloudOverrides;
 use capvmss_services::credentials::{Login, Method};
 pub use capvmss_services::reconciler::{Operations, Progress, Reconciler, Service};
 use capvmss_services::resources::Home;
+use capvmss_services::resources::group::Group;
 use capvmss_services::tags::Tags;
 use capvmss_services::{Azure, AzureOptions};
 pub use serde_json::{Value, json};
@@ -72,6 +73,24 @@ impl Rig {
 
     pub fn reconciler(&self) -> Reconciler<'_> {
         Reconciler { arm: &self.arm, operations: &self.operations, now: jiff::Timestamp::now() }
+    }
+
+    pub fn group(&self) -> Group<'_> {
+        Group { home: &self.home, id: self.home.group.clone() }
+    }
+
+    /// The ID of a network resource in the cluster's group.
+    pub fn id(&self, type_: &str, name: &str) -> ResourceId {
+        self.home.group.network(type_, name)
+    }
+
+    /// Makes a group as someone else.
+    pub fn seed_group(&self, name: &str) -> ResourceId {
+        let group = ResourceId::group(SUBSCRIPTION, name);
+        self.sim
+            .outside("PUT", &format!("{group}?api-version=2021-04-01"), Some(&json!({"location": "eastus"})))
+            .unwrap();
+        group
     }
 
     pub async fn make(&self, service: &impl Service) {

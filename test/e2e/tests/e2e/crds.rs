@@ -119,6 +119,7 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
         ("AzureCluster", json!({"controlPlaneEndpoint": {"host": "a", "port": 6443}}), ok),
         ("AzureCluster", json!({"location": "eastus"}), frozen),
         ("AzureCluster", json!({"controlPlaneEndpoint": {"port": 443}}), frozen),
+        ("AzureCluster", json!({"controlPlaneEnabled": false}), frozen),
         ("AzureCluster", json!({"resourceGroup": "b"}), frozen),
         ("AzureCluster", json!({"resourceGroup": ""}), ok),
     ];

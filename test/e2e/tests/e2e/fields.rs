@@ -162,16 +162,16 @@ async fn set_and_remove_fields(mode: &str, pace: Value, bounds: (usize, usize)) 
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_field_that_does_not_work_is_refused_by_name_and_nothing_is_written() -> Result<()> {
+async fn a_bad_field_is_refused_by_name_and_nothing_is_written() -> Result<()> {
     let sandbox = start().await?;
     let cluster = Cluster::new(&sandbox, "default", "test");
     let mut manifests = cluster.manifests(1).await?;
-    manifests.edit("AzureCluster", &json!({"spec": {"bastionSpec": {"azureBastion": {}}}}));
+    manifests.edit("AzureCluster", &json!({"spec": {"networkSpec": {"controlPlaneOutboundLB": {}}}}));
     manifests.edit("AzureMachinePool", &json!({"spec": {"location": "westus2"}}));
     cluster.apply(&manifests).await?;
-    let refusal = async |kind: &str, name: &str| cluster.reason(kind, name, "SpecAccepted", "UnsupportedField").await;
+    let refusal = async |kind: &str, name: &str| cluster.reason(kind, name, "SpecAccepted", "InvalidSpec").await;
 
-    assert_mentions(&refusal("AzureCluster", "test").await?, &["spec.bastionSpec.azureBastion"]);
+    assert_mentions(&refusal("AzureCluster", "test").await?, &["spec.networkSpec.controlPlaneOutboundLB"]);
     assert_mentions(&cluster.pool_reason("InvalidSpec").await?, &["spec.location", "must be eastus"]);
     assert!(sandbox.armsim().writes().is_empty());
     cluster.delete().await

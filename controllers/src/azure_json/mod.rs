@@ -1,9 +1,11 @@
 //! The `<name>-azure-json` Secret: cloud-provider-azure's configuration, which bootstrap configs put on each node.
 
+mod overrides;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use capvmss_api::{Problems, SubnetRole, VmIdentity, VmIdentityKind};
+use capvmss_api::{Problems, SubnetRole, VmIdentity, VmIdentityKind, validation};
 use capvmss_services::credentials::Method;
 use capvmss_services::resources::identity;
 use k8s_openapi::ByteString;
@@ -14,6 +16,7 @@ use serde::Serialize;
 use serde_json::json;
 use serde_json::ser::PrettyFormatter;
 
+use self::overrides::Overrides;
 use crate::recent::Recent;
 use crate::runtime::{Pass, Stop};
 use crate::scope::Scope;
@@ -37,6 +40,10 @@ struct Config<'a> {
     security_group_name: &'a str,
     security_group_resource_group: &'a str,
     location: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extended_location_type: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extended_location_name: Option<&'a str>,
     vm_type: &'a str,
     vnet_name: &'a str,
     vnet_resource_group: &'a str,
@@ -50,6 +57,8 @@ struct Config<'a> {
     enable_vmss_flex_nodes: bool,
     #[serde(rename = "userAssignedIdentityID", skip_serializing_if = "Option::is_none")]
     user_assigned_identity_id: Option<&'a str>,
+    #[serde(flatten)]
+    overrides: Option<Overrides<'a>>,
 }
 
 #[derive(Default)]
@@ -131,17 +140,20 @@ impl AzureJson {
 }
 
 fn render(scope: &Scope, identity: &VmIdentity, user_assigned_client_id: Option<&str>) -> Result<Vec<u8>, Stop> {
-    let (spec, login) = (&scope.resolved.spec, &scope.session.login);
+    let (spec, principal) = (&scope.resolved.spec, &scope.session.identity.spec);
+    if let Err(problems) = validation::cloud_provider_overrides(spec).into_result() {
+        return Err(Stop::waiting(problems.reason(), format!("AzureCluster {problems}")));
+    }
     let vnet = &spec.network_spec.vnet;
     let subnet =
         spec.network_spec.subnets.iter().find(|subnet| [SubnetRole::Node, SubnetRole::Cluster].contains(&subnet.role));
     let uses_cluster_identity = identity.identity == VmIdentityKind::None;
     let config = Config {
         cloud: &spec.azure_environment,
-        tenant_id: &login.tenant_id,
+        tenant_id: &principal.tenant_id,
         subscription_id: &spec.subscription_id,
-        aad_client_id: uses_cluster_identity.then_some(&login.client_id),
-        aad_client_secret: match &login.method {
+        aad_client_id: uses_cluster_identity.then_some(&principal.client_id),
+        aad_client_secret: match &scope.session.login.method {
             Method::ClientSecret(secret) if uses_cluster_identity => Some(secret.secret()),
             _ => None,
         },
@@ -149,18 +161,21 @@ fn render(scope: &Scope, identity: &VmIdentity, user_assigned_client_id: Option<
         security_group_name: subnet.map_or("", |subnet| &subnet.security_group.name),
         security_group_resource_group: &vnet.resource_group,
         location: &spec.location,
+        extended_location_type: spec.extended_location.as_ref().map(|edge_zone| edge_zone.type_.as_str()),
+        extended_location_name: spec.extended_location.as_ref().map(|edge_zone| edge_zone.name.as_str()),
         vm_type: "vmss",
         vnet_name: &vnet.name,
         vnet_resource_group: &vnet.resource_group,
         subnet_name: subnet.map_or("", |subnet| &subnet.name),
         route_table_name: subnet.map_or("", |subnet| &subnet.route_table.name),
         load_balancer_sku: "Standard",
-        load_balancer_name: "",
+        load_balancer_name: spec.network_spec.node_outbound_lb.as_ref().map_or("", |balancer| &balancer.name),
         maximum_load_balancer_rule_count: 250,
         use_managed_identity_extension: !uses_cluster_identity,
         use_instance_metadata: true,
         enable_vmss_flex_nodes: true,
         user_assigned_identity_id: user_assigned_client_id,
+        overrides: spec.cloud_provider_config_overrides.as_ref().map(Overrides),
     };
     let mut serializer = serde_json::Serializer::with_formatter(Vec::new(), PrettyFormatter::with_indent(b"    "));
     config

@@ -1,21 +1,28 @@
 //! Signs in to Entra ID.
 
+mod certificate;
+mod files;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use azure_core::cloud::CustomConfiguration;
-use azure_core::credentials::{Secret, TokenCredential};
+use azure_core::credentials::{Secret, SecretBytes, TokenCredential};
 use azure_core::error::ErrorKind;
 use azure_core::http::{AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport};
 use azure_identity::{
-    ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions, ManagedIdentityCredential,
-    ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
+    ClientAssertionCredential, ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
+    ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential,
+    WorkloadIdentityCredentialOptions,
 };
 use capvmss_api::conditions::reason;
 use parking_lot::Mutex;
 use url::Url;
 
+pub use self::files::read_file;
+
+use self::certificate::CertificateAssertion;
 use crate::arm::{Class, Error};
 use crate::cloud::Cloud;
 
@@ -33,11 +40,21 @@ pub enum Method {
     WorkloadIdentity,
     ClientSecret(Secret),
     ManagedIdentity,
+    Certificate {
+        /// The certificate and its key, as PEM or PKCS #12.
+        bundle: SecretBytes,
+        /// A regional Entra ID endpoint, in place of the cloud's.
+        authority: Option<Url>,
+    },
 }
 
 impl Method {
     pub fn client_secret(secret: String) -> Self {
         Self::ClientSecret(Secret::new(secret))
+    }
+
+    pub fn certificate(bundle: Vec<u8>) -> Self {
+        Self::Certificate { bundle: bundle.into(), authority: None }
     }
 }
 
@@ -118,6 +135,12 @@ impl Credential {
                 secret,
                 Some(ClientSecretCredentialOptions { client_options }),
             )?,
+            Method::Certificate { bundle, .. } => {
+                let token_url = self.cloud.authority.join(&format!("/{tenant_id}/oauth2/v2.0/token"))?;
+                let assertion = CertificateAssertion::new(bundle.bytes(), client_id.clone(), token_url.into())?;
+                let options = ClientAssertionCredentialOptions { client_options };
+                ClientAssertionCredential::new(tenant_id, client_id, assertion, Some(options))?
+            }
             Method::ManagedIdentity => ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
                 user_assigned_id: Some(UserAssignedId::ClientId(client_id)),
                 client_options,

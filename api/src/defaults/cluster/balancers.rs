@@ -1,0 +1,147 @@
+//! The API server's load balancer, and those for outbound traffic.
+
+use super::{Filler, fill};
+use crate::*;
+
+const API_SERVER: &str = "spec.networkSpec.apiServerLB";
+const MAX_OUTBOUND_ADDRESSES: i32 = 16;
+
+impl Filler<'_> {
+    /// Returns the API server's public host name, if it has one.
+    pub(super) fn api_server_balancer(&mut self, spec: &mut AzureClusterSpec, cluster_name: &str) -> String {
+        let name = self.name;
+        let balancer = spec.network_spec.api_server_lb.get_or_insert_default();
+        let type_path = format!("{API_SERVER}.type");
+        let is_retyped = self.record.get(&type_path).is_some_and(|used| ![used, ""].contains(&balancer.type_.as_str()));
+        if is_retyped && !self.provisioned {
+            self.forget(API_SERVER);
+        }
+        self.name(&type_path, &mut balancer.type_, "Public");
+        self.balancer(API_SERVER, balancer, &format!("{name}-{}-lb", balancer.type_.to_lowercase()));
+        let pool = format!("{}-backendPool", balancer.name);
+        self.name(&format!("{API_SERVER}.backendPool.name"), &mut balancer.backend_pool.name, &pool);
+
+        // The first frontend is the one behind the endpoint, and takes the machines' SSH rules.
+        let (is_internal, frontends) = (balancer.is_internal(), &mut balancer.frontend_ips);
+        let is_main =
+            |frontend: &FrontendIp| is_internal || frontend.public_ip.is_some() || frontend.private_ip.is_empty();
+        let mut main = frontends.iter().position(is_main).map(|index| frontends.remove(index)).unwrap_or_default();
+        let default_name = format!("{}-frontEnd", balancer.name);
+        self.name(&format!("{API_SERVER}.frontendIPs[0].name"), &mut main.name, &default_name);
+        if is_internal {
+            self.name(&format!("{API_SERVER}.frontendIPs[0].privateIP"), &mut main.private_ip, "10.0.0.100");
+            frontends.insert(0, main);
+            return String::new();
+        }
+
+        let ip = main.public_ip.get_or_insert_default();
+        self.name(
+            &format!("{API_SERVER}.frontendIPs[0].publicIP.name"),
+            &mut ip.name,
+            &format!("pip-{name}-apiserver"),
+        );
+        let hash = keys::fnv1a(&format!("{}/{}/{}", spec.subscription_id, spec.resource_group, ip.name));
+        let suffix = match spec.azure_environment.as_str() {
+            "AzureChinaCloud" => "cloudapp.chinacloudapi.cn",
+            "AzureUSGovernmentCloud" => "cloudapp.usgovcloudapi.net",
+            _ => "cloudapp.azure.com",
+        };
+        let dns_name = format!("{cluster_name}-{hash:x}.{}.{suffix}", spec.location).to_lowercase();
+        // By the address's name: one that is renamed must not ask for the label that the old one still has.
+        self.name(&format!("{API_SERVER}.frontendIPs[0].publicIP[{}].dnsName", ip.name), &mut ip.dns_name, &dns_name);
+        let host = ip.dns_name.clone();
+        frontends.insert(0, main);
+        self.second_address(frontends);
+        host
+    }
+
+    /// Nodes reach the API server by a public balancer's private address, so it stays once it is in use.
+    fn second_address(&mut self, frontends: &mut Vec<FrontendIp>) {
+        let path = format!("{API_SERVER}.frontendIPs[private]");
+        let address_path = format!("{path}.privateIP");
+        let index = match frontends.iter().position(|frontend| !frontend.private_ip.is_empty()) {
+            Some(index) => index,
+            None if self.provisioned && self.record.get(&address_path).is_some() => {
+                frontends.push(FrontendIp::default());
+                frontends.len() - 1
+            }
+            None => return self.forget(&path),
+        };
+        if let Some(frontend) = frontends.get_mut(index) {
+            self.name(&format!("{path}.name"), &mut frontend.name, "");
+            self.name(&address_path, &mut frontend.private_ip, "");
+        }
+    }
+
+    pub(super) fn no_api_server(&mut self, network: &mut NetworkSpec) {
+        const WHY: &str = "controlPlaneEnabled is false";
+        self.forget(API_SERVER);
+        if network.api_server_lb.take().is_some_and(|balancer| balancer != LoadBalancer::default()) {
+            self.not_applied(API_SERVER.to_owned(), WHY);
+        }
+        if !std::mem::take(&mut network.additional_api_server_lb_ports).is_empty() {
+            self.not_applied("spec.networkSpec.additionalAPIServerLBPorts".to_owned(), WHY);
+        }
+    }
+
+    pub(super) fn outbound_balancers(&mut self, network: &mut NetworkSpec) {
+        const NODES: &str = "spec.networkSpec.nodeOutboundLB";
+        const CONTROL_PLANE: &str = "spec.networkSpec.controlPlaneOutboundLB";
+        let name = self.name;
+        // A subnet with an IPv6 range gets no NAT gateway.
+        let has_ipv6_nodes =
+            |subnet: &Subnet| [SubnetRole::Node, SubnetRole::Cluster].contains(&subnet.role) && subnet.has_ipv6();
+        let is_public = network.api_server_lb.as_ref().is_some_and(|balancer| !balancer.is_internal());
+        if is_public && network.subnets.iter().any(has_ipv6_nodes) {
+            network.node_outbound_lb.get_or_insert_default();
+        }
+        match &mut network.node_outbound_lb {
+            Some(balancer) => {
+                self.balancer(NODES, balancer, name);
+                let pool = format!("{}-outboundBackendPool", balancer.name);
+                self.outbound(NODES, balancer, &pool, &format!("pip-{name}-node-outbound"));
+            }
+            None => self.forget(NODES),
+        }
+        match &mut network.control_plane_outbound_lb {
+            Some(balancer) => {
+                self.balancer(CONTROL_PLANE, balancer, &format!("{name}-outbound-lb"));
+                let pool = format!("{name}-outbound-lb-outboundBackendPool");
+                self.outbound(CONTROL_PLANE, balancer, &pool, &format!("pip-{name}-controlplane-outbound"));
+            }
+            None => self.forget(CONTROL_PLANE),
+        }
+    }
+
+    fn balancer(&mut self, path: &str, balancer: &mut LoadBalancer, default_name: &str) {
+        fill(&mut balancer.sku, "Standard");
+        balancer.idle_timeout_in_minutes.get_or_insert(4);
+        self.name(&format!("{path}.name"), &mut balancer.name, default_name);
+        self.zones(&format!("{path}.availabilityZones"), &mut balancer.availability_zones);
+    }
+
+    fn outbound(&mut self, path: &str, balancer: &mut LoadBalancer, pool: &str, address: &str) {
+        self.name(&format!("{path}.backendPool.name"), &mut balancer.backend_pool.name, pool);
+        if balancer.is_internal() {
+            self.not_applied(format!("{path}.type"), "an outbound load balancer is always Public");
+        }
+        "Public".clone_into(&mut balancer.type_);
+
+        let mut count = balancer.frontend_ips_count.map(|count| count.to_string()).unwrap_or_default();
+        self.record.keep(&format!("{path}.frontendIPsCount"), &mut count, || "1".to_owned());
+        let count = *balancer.frontend_ips_count.insert(count.parse().unwrap_or(1).min(MAX_OUTBOUND_ADDRESSES));
+        let frontend = |number: i32| {
+            let suffix = if count > 1 { format!("-{number}") } else { String::new() };
+            FrontendIp {
+                name: format!("{}-frontEnd{suffix}", balancer.name),
+                public_ip: Some(PublicIp { name: format!("{address}{suffix}"), ..PublicIp::default() }),
+                ..FrontendIp::default()
+            }
+        };
+        let frontends: Vec<FrontendIp> = (1..=count).map(frontend).collect();
+        if !balancer.frontend_ips.is_empty() && balancer.frontend_ips != frontends {
+            self.not_applied(format!("{path}.frontendIPs"), "the addresses follow from frontendIPsCount");
+        }
+        balancer.frontend_ips = frontends;
+    }
+}

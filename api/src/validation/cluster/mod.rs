@@ -1,0 +1,184 @@
+mod addresses;
+mod balancers;
+mod subnets;
+
+use std::collections::BTreeSet;
+
+pub use addresses::cluster_addresses;
+
+use super::{azure_name, tags};
+use crate::defaults::ResolvedCluster;
+use crate::*;
+
+const ENVIRONMENTS: [&str; 3] = ["AzurePublicCloud", "AzureUSGovernmentCloud", "AzureChinaCloud"];
+
+/// The checks that need nothing from Azure.
+pub fn cluster(cluster: &ResolvedCluster) -> Problems {
+    let spec = &cluster.spec;
+    let mut problems = cluster.conflicts.clone();
+    if !ENVIRONMENTS.contains(&spec.azure_environment.as_str()) {
+        problems.invalid("spec.azureEnvironment", format!("must be one of {}", ENVIRONMENTS.join(", ")));
+    }
+    if spec.subscription_id.is_empty() {
+        problems.invalid("spec.subscriptionID", "is empty, and the manager has no AZURE_SUBSCRIPTION_ID; set it");
+    }
+    if spec.location.is_empty() || !spec.location.chars().all(|c| c.is_ascii_alphanumeric()) {
+        problems.invalid("spec.location", "must be the name of a region, such as eastus");
+    }
+    tags("spec.additionalTags", &spec.additional_tags, &mut problems);
+    problems.extend(cloud_provider_overrides(spec));
+
+    let mut network = Network { spec, problems };
+    network.group_name("spec.resourceGroup", &spec.resource_group);
+    network.vnet();
+    network.subnets();
+    network.balancers(cluster);
+    network.private_zone(cluster);
+    network.problems
+}
+
+/// The checks that need to know what the location offers.
+pub fn cluster_in_location(spec: &AzureClusterSpec, catalogue: &size::Catalogue) -> Problems {
+    let mut problems = Problems::default();
+    if catalogue.sizes.is_empty() {
+        let message = format!("Azure offers this subscription no VM size in {}; check the name", spec.location);
+        problems.invalid("spec.location", message);
+        return problems;
+    }
+    let mut stated: Vec<(String, &String)> =
+        spec.failure_domains.keys().map(|zone| ("spec.failureDomains".to_owned(), zone)).collect();
+    for (path, balancer) in balancers::all(&spec.network_spec) {
+        stated.extend(balancer.availability_zones.iter().map(|zone| (format!("{path}.availabilityZones"), zone)));
+    }
+    for (path, subnet) in spec.all_subnets() {
+        stated.extend(subnet.nat_gateway.zones.iter().map(|zone| (format!("{path}.natGateway.zones"), zone)));
+    }
+    let site = spec.extended_location.as_ref().map_or(&spec.location, |edge_zone| &edge_zone.name);
+    let offered = spec.zones_in(catalogue);
+    for (field, zone) in stated.into_iter().filter(|(_, zone)| !offered.contains(zone)) {
+        problems
+            .invalid(field, format!("{site} has no zone {zone:?}; remove it (the zones are [{}])", offered.join(", ")));
+    }
+    problems
+}
+
+pub fn cloud_provider_overrides(spec: &AzureClusterSpec) -> Problems {
+    const PATH: &str = "spec.cloudProviderConfigOverrides";
+    let mut problems = Problems::default();
+    let Some(overrides) = &spec.cloud_provider_config_overrides else { return problems };
+    let back_offs = &overrides.back_offs;
+    let mut numbers = vec![
+        (format!("{PATH}.backOffs.cloudProviderBackoffExponent"), &back_offs.cloud_provider_backoff_exponent),
+        (format!("{PATH}.backOffs.cloudProviderBackoffJitter"), &back_offs.cloud_provider_backoff_jitter),
+    ];
+    let mut names = Unique::default();
+    for RateLimit { name, config } in &overrides.rate_limits {
+        let path = format!("{PATH}.rateLimits[{name}]");
+        if names.repeats(name) {
+            problems.invalid(&path, "is listed twice; remove one");
+        }
+        numbers.push((format!("{path}.config.cloudProviderRateLimitQPS"), &config.cloud_provider_rate_limit_qps));
+        numbers.push((
+            format!("{path}.config.cloudProviderRateLimitQPSWrite"),
+            &config.cloud_provider_rate_limit_qps_write,
+        ));
+    }
+    for (field, number) in numbers {
+        if number.as_ref().is_some_and(|number| number.to_f64().is_none_or(|number| number < 0.0)) {
+            problems.invalid(field, "must be a decimal number of zero or more, such as \"1.5\"");
+        }
+    }
+    problems
+}
+
+/// Names that must differ by more than their case.
+#[derive(Default)]
+struct Unique(BTreeSet<String>);
+
+impl Unique {
+    fn repeats(&mut self, name: &str) -> bool {
+        !self.0.insert(name.to_lowercase())
+    }
+}
+
+struct Network<'a> {
+    spec: &'a AzureClusterSpec,
+    problems: Problems,
+}
+
+impl Network<'_> {
+    fn vnet(&mut self) {
+        const PATH: &str = "spec.networkSpec.vnet";
+        let vnet = &self.spec.network_spec.vnet;
+        if vnet.resource_group != self.spec.resource_group {
+            self.group_name(&format!("{PATH}.resourceGroup"), &vnet.resource_group);
+        }
+        self.resource(PATH, &vnet.resource_group, "virtualNetworks", &vnet.name, &vnet.id);
+        tags(&format!("{PATH}.tags"), &vnet.tags, &mut self.problems);
+
+        // Peerings and DNS links are named after the networks alone, without their groups.
+        let mut networks = Unique::default();
+        networks.repeats(&vnet.name);
+        for (index, peering) in vnet.peerings.iter().enumerate() {
+            let (path, remote) = (format!("{PATH}.peerings[{index}]"), &peering.remote_vnet_name);
+            self.group_name(&format!("{path}.resourceGroup"), &peering.resource_group);
+            let field = format!("{path}.remoteVnetName");
+            azure_name(&field, remote, &mut self.problems);
+            if networks.repeats(remote) {
+                let message = "is the name of the cluster's network or of another peer; list each name once";
+                self.problems.invalid(field, message);
+            } else if format!("{}-To-{remote}", vnet.name).len() > 80 {
+                self.problems
+                    .invalid(field, "gives the peering a name of over 80 characters; shorten a network's name");
+            }
+        }
+    }
+
+    fn private_zone(&mut self, cluster: &ResolvedCluster) {
+        const NAME: &str = "spec.networkSpec.privateDNSZoneName";
+        const GROUP: &str = "spec.networkSpec.privateDNSZoneResourceGroup";
+        let network = &self.spec.network_spec;
+        let (name, group) = (&network.private_dns_zone_name, &network.private_dns_zone_resource_group);
+        if !network.api_server_lb.as_ref().is_some_and(LoadBalancer::is_internal) {
+            for (field, _) in [(NAME, name), (GROUP, group)].into_iter().filter(|(_, value)| !value.is_empty()) {
+                self.problems.invalid(field, "is only for an apiServerLB of type Internal; remove it");
+            }
+            return;
+        }
+        let is_label = |label: &str| {
+            (1..=63).contains(&label.len()) && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        let is_dns_name = name.len() <= 253 && name.contains('.') && name.split('.').all(is_label);
+        if !name.is_empty() && !is_dns_name {
+            self.problems
+                .invalid(NAME, format!("{name:?} is not a DNS name of two labels or more, such as example.internal"));
+        }
+        if let Some(zone) = &cluster.private_zone {
+            self.group_name(GROUP, &zone.resource_group);
+        }
+    }
+
+    fn group_name(&mut self, field: &str, group: &str) {
+        let is_allowed = |c: char| c.is_alphanumeric() || "-_.()".contains(c);
+        if group.chars().count() > 90 || group.ends_with('.') || !group.chars().all(is_allowed) {
+            let rule = "up to 90 letters, digits, hyphens, underscores, parentheses or inner dots";
+            self.problems.invalid(field, format!("{group:?} is not a valid group name; use {rule}"));
+        }
+    }
+
+    /// Checks a resource's name, and that an ID given beside it names the same resource.
+    fn resource(&mut self, path: &str, group: &str, type_: &str, name: &str, id: &str) {
+        if !name.is_empty() {
+            azure_name(format!("{path}.name"), name, &mut self.problems);
+        }
+        let subscription = &self.spec.subscription_id;
+        let derived =
+            format!("/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Network/{type_}/{name}");
+        if !id.is_empty() && !id.eq_ignore_ascii_case(&derived) {
+            self.problems.invalid(
+                format!("{path}.id"),
+                format!("does not agree with the name, which gives {derived}; remove it"),
+            );
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What is in Azure before the cluster's own resources are: whose the network is, and which subnets it has.
+
+use capvmss_api::conditions::reason;
+use capvmss_api::defaults::BorrowedNetwork;
+use capvmss_api::record::{Ledger, Record};
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::ClusterNetwork;
+use crate::arm::{Arm, Class, Error, Resource, ResourceId};
+use crate::reconciler::Reconciler;
+use crate::resources::leftover;
+
+/// The record's list of the subnets that we make in someone else's network. Nothing else shows that they are ours.
+pub(super) const MADE_SUBNETS: &str = "madeSubnets";
+
+pub struct Site {
+    /// The network, if it is someone else's.
+    pub(super) borrowed: Option<Resource>,
+}
+
+impl Site {
+    pub(super) fn subnet(&self, name: &str) -> Option<&Value> {
+        let subnets = self.borrowed.as_ref()?.items("/properties/subnets");
+        subnets.iter().find(|subnet| subnet["name"].as_str().is_some_and(|found| found.eq_ignore_ascii_case(name)))
+    }
+}
+
+impl ClusterNetwork<'_> {
+    /// Reads, and writes nothing.
+    pub async fn survey(&self, arm: &Arm, record: &Record) -> Result<Site, Error> {
+        let (home, id) = (self.home, self.vnet());
+        let refusal = |code: &str, message: String| Err(Error::new(Class::Invalid, code, message).about(&id.short()));
+        let borrowed = match read(arm, &id).await? {
+            None if self.cluster.borrowed.is_some() => {
+                return refusal(
+                    reason::RESOURCE_MISSING,
+                    "was not made by the provider, and no longer exists; restore it".to_owned(),
+                );
+            }
+            None => None,
+            Some(vnet) => match home.tags.check_owner(&vnet) {
+                Ok(()) => None,
+                Err(error) if home.tags.is_namesakes(&vnet) => return Err(error.about(&id.short())),
+                Err(_) if vnet.text("/location").to_lowercase().replace(' ', "") != home.location => {
+                    let message =
+                        format!("is in {}; set spec.location to that, or name another", vnet.text("/location"));
+                    return refusal(reason::INVALID_SPEC, message);
+                }
+                Err(_) => Some(vnet),
+            },
+        };
+        self.check_new_names(arm, record).await?;
+        Ok(Site { borrowed })
+    }
+
+    /// Whatever is recorded must be readable for the cluster to be deleted, so a name in a group that is closed to us
+    /// is refused before that. So is a load balancer of another cluster's, whose peerings would look like ours.
+    async fn check_new_names(&self, arm: &Arm, record: &Record) -> Result<(), Error> {
+        let recorded = self.recorded(record);
+        let wanted = self.wanted(&mut record.clone(), &mut Ledger::default());
+        let is_risky = |id: &&ResourceId| {
+            ["loadBalancers", "virtualNetworkPeerings", "privateDnsZones"].contains(&id.type_())
+                && !recorded.contains(id)
+        };
+        let check = async |id: &ResourceId| match read(arm, id).await? {
+            Some(existing) if id.type_() == "loadBalancers" => {
+                self.home.tags.check_owner(&existing).map_err(|error| error.about(&id.short()))
+            }
+            _ => Ok(()),
+        };
+        let checks: Vec<_> = wanted.ids().filter(is_risky).map(check).collect();
+        try_join_all(checks).await.map(drop)
+    }
+
+    /// Notes in `record` what is borrowed and which subnets we are to make. The cluster must then be resolved again.
+    pub fn note(&self, site: &Site, record: &mut Record) -> Result<(), Error> {
+        let Some(vnet) = &site.borrowed else {
+            BorrowedNetwork::store(None, record);
+            return Ok(());
+        };
+        let ranges = texts(vnet.at("/properties/addressSpace/addressPrefixes"));
+        let (mut borrowed, mut made) = (BorrowedNetwork { ranges, ..Default::default() }, record.names(MADE_SUBNETS));
+        for (path, subnet) in self.cluster.spec.all_subnets() {
+            let name = &subnet.name;
+            match site.subnet(name) {
+                _ if made.contains(name) => {}
+                Some(found) => _ = borrowed.subnets.insert(name.clone(), ranges_of(found)),
+                None if subnet.id.is_empty() && !self.cluster.borrows_subnet(name) => _ = made.insert(name.clone()),
+                None => {
+                    let message = format!("{path}: is not in {}; create it, or correct the name", self.vnet().short());
+                    return Err(Error::new(Class::Invalid, reason::RESOURCE_MISSING, message));
+                }
+            }
+        }
+        BorrowedNetwork::store(Some(&borrowed), record);
+        record.set_names(MADE_SUBNETS, &made);
+        Ok(())
+    }
+
+    /// After a refusal, gives up our claim to the subnets that were not made. The network's owner may well make them.
+    pub async fn after_failure(
+        &self,
+        error: &Error,
+        reconciler: &Reconciler<'_>,
+        record: &mut Record,
+    ) -> Result<(), Error> {
+        if [Class::Transient, Class::Throttled, Class::Conflict].contains(&error.class) {
+            return Ok(());
+        }
+        let mut made = record.names(MADE_SUBNETS);
+        for name in made.clone() {
+            let id = self.vnet().child("subnets", &name);
+            let is_under_way = reconciler.operations.get(leftover::kind_of(&id).service, &name).is_some();
+            if !is_under_way && read(reconciler.arm, &id).await?.is_none() {
+                made.remove(&name);
+            }
+        }
+        record.set_names(MADE_SUBNETS, &made);
+        Ok(())
+    }
+}
+
+pub(super) async fn read(arm: &Arm, id: &ResourceId) -> Result<Option<Resource>, Error> {
+    arm.get(id, leftover::kind_of(id).api_version, &[]).await.map_err(|error| error.about(&id.short()))
+}
+
+fn ranges_of(subnet: &Value) -> Vec<String> {
+    let list = texts(&subnet["properties"]["addressPrefixes"]);
+    if list.is_empty() {
+        subnet["properties"]["addressPrefix"].as_str().map(str::to_owned).into_iter().collect()
+    } else {
+        list
+    }
+}
+
+fn texts(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
+}

@@ -1,0 +1,117 @@
+//! The private DNS zone of a private API server, its links to networks, and the server's record.
+
+use async_trait::async_trait;
+use capvmss_api::conditions::reason;
+use capvmss_api::defaults::PrivateZone;
+use serde_json::{Value, json};
+
+use super::{Home, merge};
+use crate::arm::{Arm, Class, Error, Resource, ResourceId, State};
+use crate::reconciler::{Kind, Service};
+use crate::tags::Tags;
+
+pub(crate) const DNS_API_VERSION: &str = "2024-06-01";
+const TTL_SECONDS: u32 = 300;
+/// Records take no tags. In someone else's zone, this member of their metadata names the owner.
+const OWNER_KEY: &str = "capvmssowner";
+
+pub struct Zone<'a> {
+    pub home: &'a Home,
+    pub id: ResourceId,
+}
+
+#[async_trait]
+impl Service for Zone<'_> {
+    fn kind(&self) -> Kind {
+        Kind::new("privatedns", DNS_API_VERSION)
+    }
+
+    fn id(&self) -> ResourceId {
+        self.id.clone()
+    }
+
+    fn tags(&self) -> Option<Tags> {
+        Some(self.home.tags.clone())
+    }
+
+    fn can_be_borrowed(&self) -> bool {
+        true
+    }
+
+    async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        Ok(existing.is_none_or(|existing| existing.state() == State::Failed).then(|| json!({"location": "global"})))
+    }
+}
+
+pub struct Link<'a> {
+    pub home: &'a Home,
+    pub zone: ResourceId,
+    pub vnet: ResourceId,
+}
+
+#[async_trait]
+impl Service for Link<'_> {
+    fn kind(&self) -> Kind {
+        Kind::new("privatednslinks", DNS_API_VERSION)
+    }
+
+    fn id(&self) -> ResourceId {
+        self.zone.child("virtualNetworkLinks", &format!("{}-link", self.vnet.name()))
+    }
+
+    fn tags(&self) -> Option<Tags> {
+        Some(self.home.tags.clone())
+    }
+
+    fn can_be_borrowed(&self) -> bool {
+        true
+    }
+
+    async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        let properties = json!({"virtualNetwork": self.vnet.reference(), "registrationEnabled": false});
+        let wanted = json!({"location": "global", "properties": properties});
+        Ok(merge::wanted_body(existing, wanted, &["virtualNetworkLinkState"]))
+    }
+}
+
+pub struct ApiServerRecord<'a> {
+    pub home: &'a Home,
+    pub zone: ResourceId,
+    pub address: &'a str,
+}
+
+#[async_trait]
+impl Service for ApiServerRecord<'_> {
+    fn kind(&self) -> Kind {
+        Kind::new("privatednsrecords", DNS_API_VERSION)
+    }
+
+    fn id(&self) -> ResourceId {
+        self.zone.child("A", PrivateZone::RECORD)
+    }
+
+    async fn body(&self, existing: Option<&Resource>, arm: &Arm) -> Result<Option<Value>, Error> {
+        let mut properties = json!({"ttl": TTL_SECONDS, "aRecords": [{"ipv4Address": self.address}]});
+        match existing {
+            Some(existing) if existing.at("/properties/aRecords") == &properties["aRecords"] => return Ok(None),
+            Some(existing) if !owns_record(self.home, arm, &self.id(), existing).await? => {
+                let message = format!(
+                    "exists already in zone {} with another address, so it is left alone; choose another privateDNSZoneName",
+                    self.zone.name()
+                );
+                return Err(Error::new(Class::Invalid, reason::NOT_OWNED, message));
+            }
+            Some(existing) => properties["metadata"] = existing.at("/properties/metadata").clone(),
+            None if self.home.owns(arm, &self.zone, DNS_API_VERSION).await? => {}
+            None => properties["metadata"] = json!({OWNER_KEY: self.home.tags.owner()}),
+        }
+        Ok(Some(capvmss_api::json::compact(&json!({"properties": properties}))))
+    }
+}
+
+pub(super) async fn owns_record(home: &Home, arm: &Arm, id: &ResourceId, existing: &Resource) -> Result<bool, Error> {
+    match existing.at("/properties/metadata")[OWNER_KEY].as_str() {
+        Some(owner) => Ok(owner == home.tags.owner()),
+        None => home.owns(arm, &id.parent(), DNS_API_VERSION).await,
+    }
+}
