@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 mod autoscalers;
+mod capz_flavors;
+mod clusters;
 mod conformance;
 mod crds;
 mod fields;
