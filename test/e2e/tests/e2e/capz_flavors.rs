@@ -29,9 +29,9 @@ async fn every_kubeadm_flavor_gets_the_go_providers_network_and_ready_workers_an
     let sandbox = start().await?;
     let before = sandbox.armsim().resources();
     let (mut cases, mut applied) = (Vec::new(), BTreeSet::from([RKE2.to_owned()]));
-    // Its ClusterClass and our kinds are accepted. RKE2's own kinds are not installed.
+    // RKE2's kinds are not installed, and Cluster API refuses its ClusterClass, which declares none of its variables.
     let mut rke2 = generate(&sandbox, &data, RKE2, "rke2").await?;
-    rke2.0.retain(|object| !text(&object["kind"]).starts_with("RKE2"));
+    rke2.0.retain(|object| text(&object["kind"]).starts_with("Azure"));
     sandbox.apply(&rke2.to_json()).await?;
 
     for file in std::fs::read_dir(data.join("capz/observed"))? {
