@@ -3,17 +3,14 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::try_join_all;
-use kube::{
-    ResourceExt,
-    api::{ListParams, Patch, PatchParams, PostParams},
-};
-use serde_json::{Value, json};
+use kube::api::PostParams;
+use serde_json::json;
 
 use crate::{
     Options, Pace,
     kubernetes::{Kubernetes, dynamic},
+    network::Network,
     processes::Launch,
     provider::newest_version,
     workspace::Workspace,
@@ -24,7 +21,9 @@ const CRD_KIND: &str = "CustomResourceDefinition";
 
 struct Manager {
     program: &'static str,
-    /// Its folder in the repository, and the value of its objects' provider label.
+    /// Starts the names of its namespace and its Service.
+    prefix: &'static str,
+    /// Its folder in the repository.
     label: &'static str,
     name: &'static str,
     kind: &'static str,
@@ -35,6 +34,7 @@ struct Manager {
 const MANAGERS: [Manager; 3] = [
     Manager {
         program: "capi-core",
+        prefix: "capi",
         label: "cluster-api",
         name: "cluster-api",
         kind: "CoreProvider",
@@ -43,6 +43,7 @@ const MANAGERS: [Manager; 3] = [
     },
     Manager {
         program: "capi-bootstrap",
+        prefix: "capi-kubeadm-bootstrap",
         label: "bootstrap-kubeadm",
         name: "kubeadm",
         kind: "BootstrapProvider",
@@ -51,6 +52,7 @@ const MANAGERS: [Manager; 3] = [
     },
     Manager {
         program: "capi-control-plane",
+        prefix: "capi-kubeadm-control-plane",
         label: "control-plane-kubeadm",
         name: "kubeadm",
         kind: "ControlPlaneProvider",
@@ -59,20 +61,28 @@ const MANAGERS: [Manager; 3] = [
     },
 ];
 
-pub async fn install(
-    workspace: &Workspace,
-    kubernetes: &Kubernetes,
-    release: &Path,
-    env: &BTreeMap<String, String>,
-) -> Result<()> {
+impl Manager {
+    /// The namespace and name of its webhooks' Service.
+    fn service(&self) -> (String, String) {
+        (format!("{}-system", self.prefix), format!("{}-webhook-service", self.prefix))
+    }
+}
+
+pub fn webhook_hosts() -> Vec<String> {
+    MANAGERS.iter().map(Manager::service).map(|(namespace, name)| format!("{name}.{namespace}.svc")).collect()
+}
+
+pub fn configure_clusterctl(workspace: &Workspace, release: &Path) -> Result<()> {
     let components = release.join("infrastructure-components.yaml");
     let mut providers = vec![json!({"name": "vmss", "type": "InfrastructureProvider", "url": components})];
     for manager in &MANAGERS {
         let url = newest_version(&workspace.tools.join("repository").join(manager.label))?.join(manager.components);
         providers.push(json!({"name": manager.name, "type": manager.kind, "url": url}));
     }
-    workspace.write("config/cluster-api/clusterctl.yaml", &format!("{:#}\n", json!({"providers": providers})))?;
+    workspace.write("config/cluster-api/clusterctl.yaml", &format!("{:#}\n", json!({"providers": providers}))).map(drop)
+}
 
+pub async fn install(workspace: &Workspace, kubernetes: &Kubernetes, env: &BTreeMap<String, String>) -> Result<()> {
     // With these in place clusterctl takes cert-manager for installed, and does not fetch it.
     let crds = dynamic(&kubernetes.management.client, CRD_VERSION, CRD_KIND, None);
     for kind in ["Issuer", "Certificate"] {
@@ -96,32 +106,45 @@ pub async fn install(
     workspace.processes.run("clusterctl", &["init", "--infrastructure", "vmss"], "", env).await.map(drop)
 }
 
-pub async fn start_managers(workspace: &Workspace, kubernetes: &Kubernetes, options: &Options) -> Result<()> {
+pub async fn start_managers(
+    workspace: &Workspace,
+    kubernetes: &Kubernetes,
+    network: &Network,
+    options: &Options,
+) -> Result<()> {
     let kubeconfig = kubernetes.kubeconfig(&kubernetes.management.url, &kubernetes.cluster_api_token, "default");
     let kubeconfig = workspace.write("cluster-api.kubeconfig", &kubeconfig)?;
     let start = async |manager: &Manager| {
-        let port = start_manager(workspace, manager, &kubeconfig, options).await?;
-        redirect_webhooks(kubernetes, manager, port)
-            .await
-            .with_context(|| format!("redirecting to {}", manager.program))
+        let port = start_manager(workspace, network, manager, &kubeconfig, options).await?;
+        let (namespace, name) = manager.service();
+        let routed = network.route(&kubernetes.management.client, &namespace, &name, port).await;
+        routed.with_context(|| format!("routing to {}", manager.program))
     };
     // The garbage collector looks for new kinds only every 30 seconds, so it starts once they are all there.
     tokio::try_join!(try_join_all(MANAGERS.iter().map(start)), kubernetes.start_controllers(workspace)).map(drop)
 }
 
 /// Returns the port of the manager's webhooks.
-async fn start_manager(workspace: &Workspace, manager: &Manager, kubeconfig: &str, options: &Options) -> Result<u16> {
+async fn start_manager(
+    workspace: &Workspace,
+    network: &Network,
+    manager: &Manager,
+    kubeconfig: &str,
+    options: &Options,
+) -> Result<u16> {
     let is_fast = options.pace == Pace::Fast;
     // The same gate guards against stale caches. Without it, a control plane can get two first Machines.
     let limits_rate = !is_fast || manager.kind == "ControlPlaneProvider";
     let launch = |[webhooks, health]: [u16; 2]| {
         let mut args = vec![
             format!("--kubeconfig={kubeconfig}"),
-            format!("--webhook-cert-dir={}", workspace.path("pki")),
+            format!("--webhook-cert-dir={}", network.certificate_dir),
             format!("--webhook-port={webhooks}"),
             format!("--health-addr=127.0.0.1:{health}"),
             format!("--feature-gates={},ReconcilerRateLimiting={limits_rate}", manager.gates),
             "--diagnostics-address=0".into(),
+            // A new installation has nothing to migrate, and recording that would rewrite every CRD.
+            "--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields".into(),
         ];
         match (manager.kind, options.bootstrap_token_ttl) {
             ("BootstrapProvider", Some(ttl)) => args.push(format!("--bootstrap-token-ttl={}ms", ttl.as_millis())),
@@ -133,32 +156,4 @@ async fn start_manager(workspace: &Workspace, manager: &Manager, kubeconfig: &st
         Launch { args, probe: workspace.http.get(format!("http://127.0.0.1:{health}/readyz")) }
     };
     workspace.processes.serve(manager.program, &workspace.tool(manager.program), &BTreeMap::new(), launch).await
-}
-
-/// Points a manager's admission and conversion webhooks at its process, since their Service has no pods.
-async fn redirect_webhooks(kubernetes: &Kubernetes, manager: &Manager, port: u16) -> Result<()> {
-    let client = &kubernetes.management.client;
-    let owned = ListParams::default().labels(&format!("cluster.x-k8s.io/provider={}", manager.label));
-    let local = |path: &Value| {
-        let url = format!("https://127.0.0.1:{port}{}", path.as_str().unwrap_or_default());
-        json!({"service": null, "url": url, "caBundle": BASE64_STANDARD.encode(&kubernetes.ca_pem)})
-    };
-    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
-        let api = dynamic(client, "admissionregistration.k8s.io/v1", kind, None);
-        for configuration in api.list(&owned).await? {
-            let webhooks = configuration.data["webhooks"].as_array().into_iter().flatten();
-            let redirect =
-                |it: &Value| json!({"name": it["name"], "clientConfig": local(&it["clientConfig"]["service"]["path"])});
-            let patch = Patch::Strategic(json!({"webhooks": webhooks.map(redirect).collect::<Value>()}));
-            api.patch(&configuration.name_any(), &PatchParams::default(), &patch).await?;
-        }
-    }
-    let crds = dynamic(client, CRD_VERSION, CRD_KIND, None);
-    for crd in crds.list(&owned).await? {
-        if let Some(path) = crd.data.pointer("/spec/conversion/webhook/clientConfig/service/path") {
-            let patch = Patch::Merge(json!({"spec": {"conversion": {"webhook": {"clientConfig": local(path)}}}}));
-            crds.patch_metadata(&crd.name_any(), &PatchParams::default(), &patch).await?;
-        }
-    }
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! etcd, the two API servers and kube-controller-manager.
+//! The two API servers and kube-controller-manager.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::{processes::Launch, workspace::Workspace};
+use crate::{etcd::Etcd, network::Network, processes::Launch, workspace::Workspace};
 
 /// The user that Cluster API's managers run as.
 pub const CLUSTER_API_USER: &str = "cluster-api";
@@ -34,14 +34,24 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    pub async fn start(workspace: &Workspace) -> Result<Self> {
-        let etcd = start_etcd(workspace).await?;
+    pub async fn start(workspace: &Workspace, etcd: &Etcd, network: &Network) -> Result<Self> {
         let cluster_api_token = uuid::Uuid::new_v4().to_string();
-        let workload_flags =
-            ["--enable-bootstrap-token-auth", "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"];
+        let egress = format!("--egress-selector-config-file={}", network.egress_config);
+        // No cert-manager fills in the webhooks' `caBundle`, so the server falls back on its system's roots.
+        let roots = BTreeMap::from([
+            ("SSL_CERT_FILE".into(), format!("{}/tls.crt", network.certificate_dir)),
+            ("SSL_CERT_DIR".into(), network.certificate_dir.clone()),
+        ]);
+        let management_flags = [egress.as_str()];
+        let workload_flags = [
+            "--enable-bootstrap-token-auth",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            // Otherwise a call to a webhook would dial its Service's address.
+            "--enable-aggregator-routing",
+        ];
         let (management, workload) = tokio::try_join!(
-            start_api_server(workspace, "management", etcd, &cluster_api_token, &[]),
-            start_api_server(workspace, "workload", etcd, &cluster_api_token, &workload_flags),
+            start_api_server(workspace, "management", etcd, &cluster_api_token, &management_flags, &roots),
+            start_api_server(workspace, "workload", etcd, &cluster_api_token, &workload_flags, &roots),
         )?;
         Ok(Self { management, workload, ca_pem: workspace.certificate.ca.clone(), cluster_api_token })
     }
@@ -101,28 +111,13 @@ fn serving_flags(workspace: &Workspace, port: u16) -> Vec<String> {
     ]
 }
 
-async fn start_etcd(workspace: &Workspace) -> Result<u16> {
-    let launch = |[client, peer]: [u16; 2]| Launch {
-        args: vec![
-            format!("--data-dir={}", workspace.path(&format!("etcd-{client}"))),
-            format!("--listen-client-urls=http://127.0.0.1:{client}"),
-            format!("--advertise-client-urls=http://127.0.0.1:{client}"),
-            format!("--listen-peer-urls=http://127.0.0.1:{peer}"),
-            format!("--initial-advertise-peer-urls=http://127.0.0.1:{peer}"),
-            format!("--initial-cluster=default=http://127.0.0.1:{peer}"),
-            "--unsafe-no-fsync".into(),
-        ],
-        probe: workspace.http.get(format!("http://127.0.0.1:{client}/health")),
-    };
-    workspace.processes.serve("etcd", &workspace.tool("etcd"), &BTreeMap::new(), launch).await
-}
-
 async fn start_api_server(
     workspace: &Workspace,
     name: &str,
-    etcd_port: u16,
+    etcd: &Etcd,
     cluster_api_token: &str,
     extra_flags: &[&str],
+    env: &BTreeMap<String, String>,
 ) -> Result<ApiServer> {
     let admin_token = uuid::Uuid::new_v4().to_string();
     let users =
@@ -134,7 +129,7 @@ async fn start_api_server(
     let launch = |[port, _]: [u16; 2]| {
         let mut args = serving_flags(workspace, port);
         args.extend([
-            format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
+            format!("--etcd-servers={}", etcd.url),
             format!("--etcd-prefix=/{name}"),
             format!("--token-auth-file={users}"),
             format!("--service-account-signing-key-file={signing_key}"),
@@ -144,15 +139,13 @@ async fn start_api_server(
             "--endpoint-reconciler-type=none".into(),
             "--service-cluster-ip-range=10.96.0.0/16".into(),
             "--authorization-mode=RBAC".into(),
-            // Otherwise a call to a webhook that is not redirected yet would dial its Service's address.
-            "--enable-aggregator-routing".into(),
+            "--enable-priority-and-fairness=false".into(),
         ]);
         args.extend(extra_flags.iter().map(|flag| (*flag).to_owned()));
         Launch { args, probe: workspace.http.get(format!("https://127.0.0.1:{port}/readyz")).bearer_auth(&admin_token) }
     };
     let (process, program) = (format!("{name}-apiserver"), workspace.tool("kube-apiserver"));
-    let url =
-        format!("https://127.0.0.1:{}", workspace.processes.serve(&process, &program, &BTreeMap::new(), launch).await?);
+    let url = format!("https://127.0.0.1:{}", workspace.processes.serve(&process, &program, env, launch).await?);
 
     let text = kubeconfig(&url, &workspace.certificate.ca, &admin_token, "default");
     let mut config =

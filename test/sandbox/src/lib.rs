@@ -4,7 +4,10 @@ mod azure;
 mod caretaker;
 mod cluster_api;
 mod environment;
+mod etcd;
+mod installation;
 mod kubernetes;
+mod network;
 mod options;
 mod processes;
 mod provider;
@@ -23,7 +26,10 @@ pub use options::{Options, Pace};
 pub use proxy::{KubernetesWrite, Proxy};
 use tokio::task::JoinSet;
 
-use crate::{kubernetes::Kubernetes, provider::Provider, workspace::Workspace};
+use crate::{
+    etcd::Etcd, installation::Installation, kubernetes::Kubernetes, network::Network, provider::Provider,
+    workspace::Workspace,
+};
 
 /// A running sandbox. Dropping it stops every process that it started.
 pub struct Sandbox {
@@ -33,6 +39,7 @@ pub struct Sandbox {
     provider: Provider,
     env: BTreeMap<String, String>,
     workspace: Workspace,
+    _network: Network,
 }
 
 impl Sandbox {
@@ -40,19 +47,29 @@ impl Sandbox {
     pub async fn start(options: Options) -> Result<Self> {
         let release = provider::find_release(&options)?;
         let workspace = Workspace::create(&options).await?;
-        let kubernetes = Kubernetes::start(&workspace).await?;
+        let network = Network::start(&workspace, cluster_api::webhook_hosts())?;
+        let etcd = Etcd::start(&workspace).await?;
+        let due = match Installation::of(&release).await? {
+            Installation::Done(snapshot) => etcd.restore(&workspace.http, snapshot).await.map(|()| None)?,
+            Installation::Due(slot) => Some(slot),
+        };
+        let kubernetes = Kubernetes::start(&workspace, &etcd, &network).await?;
         let armsim = azure::start(&workspace, &kubernetes, &options).await?;
         let env = environment::build(&workspace, &kubernetes, &armsim)?;
-        cluster_api::install(&workspace, &kubernetes, &release, &env).await?;
-        caretaker::reserve_kubeconfigs(&kubernetes).await?;
-        cluster_api::start_managers(&workspace, &kubernetes, &options).await?;
+        cluster_api::configure_clusterctl(&workspace, &release)?;
+        if let Some(mut slot) = due {
+            cluster_api::install(&workspace, &kubernetes, &env).await?;
+            caretaker::reserve_kubeconfigs(&kubernetes).await?;
+            *slot = Some(etcd.snapshot(&workspace.http).await?);
+        }
+        cluster_api::start_managers(&workspace, &kubernetes, &network, &options).await?;
         caretaker::confirm_reservation(&kubernetes, &workspace.http).await?;
         let provider = Provider::prepare(&workspace, &kubernetes, &armsim, &options).await?;
         provider.start(&workspace, &options.manager_args).await?;
         let mut caretaker = JoinSet::new();
         caretaker.spawn(caretaker::run(kubernetes.clone(), options.pace));
         environment::write(&workspace, &env)?;
-        Ok(Self { _caretaker: caretaker, armsim, kubernetes, provider, env, workspace })
+        Ok(Self { _caretaker: caretaker, armsim, kubernetes, provider, env, workspace, _network: network })
     }
 
     /// An administrator's client for the management API server.

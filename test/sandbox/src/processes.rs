@@ -19,7 +19,9 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 
 /// All that children see of the owner's environment: no proxies, cloud credentials or kubeconfig.
-const INHERITED: [&str; 6] = ["PATH", "HOME", "TMPDIR", "RUST_LOG", "RUST_BACKTRACE", "NO_COLOR"];
+const INHERITED: [&str; 8] = ["PATH", "HOME", "TMPDIR", "RUST_LOG", "RUST_BACKTRACE", "NO_COLOR", "GOGC", "GOMAXPROCS"];
+/// Unless the owner sets them. Go's programs otherwise spend much of their time collecting and waking idle threads.
+const GO_SETTINGS: [(&str, &str); 2] = [("GOGC", "300"), ("GOMAXPROCS", "1")];
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 const START_ATTEMPTS: usize = 4;
 
@@ -69,7 +71,7 @@ impl Processes {
     fn command(&self, program: impl AsRef<OsStr>, env: &BTreeMap<String, String>) -> Result<Command> {
         let mut command = Command::new(program);
         let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        command.env_clear().envs(inherited).envs(env).process_group(self.group()?);
+        command.env_clear().envs(GO_SETTINGS).envs(inherited).envs(env).process_group(self.group()?);
         Ok(command)
     }
 
@@ -113,7 +115,7 @@ impl Processes {
             if is_ready {
                 return Ok(());
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(200)).await;
         }
         bail!("was not ready after {START_TIMEOUT:?}")
     }
