@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::ClusterNetwork;
 use crate::arm::{Arm, Class, Error, Resource, ResourceId};
-use crate::reconciler::Reconciler;
+use crate::reconciler::{Reconciler, Service};
+use crate::resources::group::Group;
 use crate::resources::leftover;
 
 /// The record's list of the subnets that we make in someone else's network. Nothing else shows that they are ours.
@@ -58,6 +59,10 @@ impl ClusterNetwork<'_> {
     /// is refused before that. So is a load balancer of another cluster's, whose peerings would look like ours.
     async fn check_new_names(&self, arm: &Arm, record: &Record) -> Result<(), Error> {
         let recorded = self.recorded(record);
+        if recorded.is_empty() && self.vnet_group() != self.home.group {
+            let group = Group { home: self.home, id: self.home.group.clone() };
+            group.read(arm).await.map_err(|error| error.about(&group.id.short()))?;
+        }
         let wanted = self.wanted(&mut record.clone(), &mut Ledger::default());
         let is_risky = |id: &&ResourceId| {
             ["loadBalancers", "virtualNetworkPeerings", "privateDnsZones"].contains(&id.type_())

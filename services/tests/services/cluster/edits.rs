@@ -207,9 +207,12 @@ async fn an_outbound_balancer_that_leaves_the_spec_stays_while_machines_use_it()
 }
 
 #[tokio::test]
-async fn a_peer_in_a_group_that_is_closed_to_us_can_be_taken_out_again() {
+async fn a_name_in_a_group_that_is_closed_to_us_is_not_recorded_and_holds_up_no_deletion() {
     let rig = &Rig::start().await;
     let mut cluster = TestCluster::new(rig);
+    rig.sim.add_fault(Fault::error("GET", "/resourceGroups/demo$", 403, "AuthorizationFailed", "No role.").times(1));
+    cluster.fails(&json!({"networkSpec": {"vnet": {"resourceGroup": "net"}}}), &["AuthorizationFailed"]).await;
+    assert_eq!(cluster.record, Record::default());
     cluster.apply(&json!({})).await;
     rig.sim.add_fault(Fault::error("GET", "/typo/", 403, "AuthorizationFailed", "No role on this group."));
     let peerings = json!([{"remoteVnetName": "hub", "resourceGroup": "typo"}]);

@@ -106,7 +106,7 @@ async fn a_subnets_rules_and_endpoints_reach_azure() {
         "protocol": "Udp", "source": "10.1.0.0/24", "sourcePorts": "1024-2048", "destination": "Internet",
         "destinationPorts": "53"});
     let endpoints = json!([
-        {"name": "logs", "location": "eastus", "customNetworkInterfaceName": "logs-nic", "privateIPAddresses": ["10.1.0.9"],
+        {"name": "logs", "customNetworkInterfaceName": "logs-nic", "privateIPAddresses": ["10.1.0.9"],
             "applicationSecurityGroups": [group.to_string()],
             "privateLinkServiceConnections": [{"name": "blobs", "privateLinkServiceID": storage_account(), "groupIDs": ["blob"]}]},
         {"name": "asked", "manualApproval": true,
@@ -143,6 +143,15 @@ async fn a_subnets_rules_and_endpoints_reach_azure() {
         &find(rig, "/asked")["properties"],
         json!({"manualPrivateLinkServiceConnections": [{"name": "asked", "properties": {"requestMessage": "Please"}}]}),
     );
+}
+
+#[tokio::test]
+async fn a_private_endpoints_location_is_sent_as_it_is_stated() {
+    let rig = &Rig::start().await;
+    let endpoint = json!({"name": "far", "location": "westus", "privateLinkServiceConnections": [{"privateLinkServiceID": storage_account()}]});
+    let subnet = json!({"name": "nodes", "role": "node", "privateEndpoints": [endpoint]});
+    TestCluster::new(rig).fails(&json!({"networkSpec": {"subnets": [subnet]}}), &["privateEndpoints/far"]).await;
+    assert_eq!(rig.sim.writes().iter().find(|write| write.path.ends_with("/far")).unwrap().body["location"], "westus");
 }
 
 #[tokio::test]

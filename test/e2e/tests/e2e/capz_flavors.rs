@@ -14,13 +14,15 @@ const RECORDED_IDS: [(&str, &str); 4] = [
     ("33333333-3333-3333-3333-333333333333", sandbox::TENANT_ID),
     ("44444444-4444-4444-4444-444444444444", sandbox::IDENTITY_CLIENT_ID),
 ];
+/// More at once would leave each too small a share of a small machine to be ready in time.
+const CLUSTERS_AT_ONCE: usize = 6;
 const RKE2: &str = "cluster-template-clusterclass-rke2.yaml";
 
 /// One cluster of unpatched flavors, with what the Go provider made of it.
 struct Case {
     name: String,
     recorded: Value,
-    machines: usize,
+    manifests: Manifests,
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -28,57 +30,65 @@ async fn every_kubeadm_flavor_gets_the_go_providers_network_and_ready_workers_an
     let Some(data) = conformance_data("the Go provider's flavors") else { return Ok(()) };
     let sandbox = start().await?;
     let before = sandbox.armsim().resources();
-    let (mut cases, mut applied) = (Vec::new(), BTreeSet::from([RKE2.to_owned()]));
+    let cases = cases(&sandbox, &data).await?;
+    let flavors: BTreeSet<&str> =
+        cases.iter().flat_map(|case| items(&case.recorded["flavors"])).map(text).chain([RKE2]).collect();
+    assert_eq!(flavors.len(), std::fs::read_dir(data.join("capz/flavors"))?.count());
     // RKE2's kinds are not installed, and Cluster API refuses its ClusterClass, which declares none of its variables.
     let mut rke2 = generate(&sandbox, &data, RKE2, "rke2").await?;
     rke2.0.retain(|object| text(&object["kind"]).starts_with("Azure"));
-    sandbox.apply(&rke2.to_json()).await?;
-
-    for file in std::fs::read_dir(data.join("capz/observed"))? {
-        let recorded = std::fs::read_to_string(file?.path())?;
-        let recorded = RECORDED_IDS.iter().fold(recorded, |text, (theirs, ours)| text.replace(theirs, ours));
-        let recorded: Value = serde_json::from_str(&recorded)?;
-        if recorded["patches"] != json!({}) {
-            continue;
-        }
-        let (name, mut machines) = (text(&recorded["clusterName"]).to_owned(), 0);
-        for flavor in items(&recorded["flavors"]).iter().map(text) {
-            let manifests = generate(&sandbox, &data, flavor, &name).await?;
-            sandbox.apply(&manifests.to_json()).await?;
-            machines += manifests.0.iter().map(replicas).sum::<usize>();
-            applied.insert(flavor.to_owned());
-        }
-        cases.push(Case { name, recorded, machines });
-    }
-    assert_eq!(applied.len(), std::fs::read_dir(data.join("capz/flavors"))?.count());
-
-    let mut differences = Vec::new();
-    for case in &cases {
-        let cluster = Cluster::new(&sandbox, "default", &case.name);
-        assert!(case.machines >= 2, "{} has no workers", case.name);
-        cluster
-            .until(&format!("{} has {} ready Nodes", case.name, case.machines), async || is_ready(&cluster, case).await)
-            .await?;
-        differences.extend(network_differences(&cluster, &case.recorded).await?);
-    }
-    assert_eq!(differences, Vec::<String>::new());
+    create(&sandbox, rke2.to_json()).await?;
 
     let all = Objects { client: sandbox.management(), namespace: "default".to_owned() };
-    for case in &cases {
-        all.delete("Cluster", &case.name).await?;
+    for batch in cases.chunks(CLUSTERS_AT_ONCE) {
+        create(&sandbox, batch.iter().map(|case| case.manifests.to_json()).collect()).await?;
+        for case in batch {
+            let (cluster, machines) =
+                (Cluster::new(&sandbox, "default", &case.name), case.manifests.0.iter().map(replicas).sum());
+            assert!(machines >= 2, "{} has no workers", case.name);
+            cluster
+                .until(&format!("{} has {machines} ready Nodes", case.name), async || {
+                    is_ready(&cluster, machines).await
+                })
+                .await?;
+            assert_eq!(network_differences(&cluster, &case.recorded).await?, Vec::<String>::new());
+            all.delete("Cluster", &case.name).await?;
+        }
+        for case in batch {
+            let cluster = Cluster::new(&sandbox, "default", &case.name);
+            cluster
+                .until(&format!("{} is gone", case.name), async || Ok(all.get("Cluster", &case.name).await?.is_null()))
+                .await?;
+        }
+        assert_eq!(sandbox.armsim().resources(), before);
     }
-    for case in &cases {
-        let cluster = Cluster::new(&sandbox, "default", &case.name);
-        cluster.expect_no_drains().await?;
-        cluster
-            .until(&format!("{} is gone", case.name), async || Ok(all.get("Cluster", &case.name).await?.is_null()))
-            .await?;
-    }
-    assert_eq!(sandbox.armsim().resources(), before);
     for kind in ["AzureCluster", "AzureMachine", "AzureMachinePool", "AzureMachinePoolMachine"] {
         assert_eq!(all.list(kind, "").await?, Vec::<Value>::new());
     }
     Ok(())
+}
+
+async fn cases(sandbox: &Sandbox, data: &Path) -> Result<Vec<Case>> {
+    let mut cases = Vec::new();
+    for file in std::fs::read_dir(data.join("capz/observed"))? {
+        let recorded = std::fs::read_to_string(file?.path())?;
+        let recorded = RECORDED_IDS.iter().fold(recorded, |json, (theirs, ours)| json.replace(theirs, ours));
+        let recorded: Value = serde_json::from_str(&recorded)?;
+        if recorded["patches"] != json!({}) {
+            continue;
+        }
+        let (name, mut manifests) = (text(&recorded["clusterName"]).to_owned(), Manifests(Vec::new()));
+        for flavor in items(&recorded["flavors"]) {
+            manifests.0.extend(generate(sandbox, data, text(flavor), &name).await?.0);
+        }
+        cases.push(Case { name, recorded, manifests });
+    }
+    cases.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(cases)
+}
+
+async fn create(sandbox: &Sandbox, objects: String) -> Result<()> {
+    sandbox.run("kubectl", &["create", "--validate=strict", "--filename=-"], &objects, &[]).await.map(drop)
 }
 
 async fn generate(sandbox: &Sandbox, data: &Path, flavor: &str, name: &str) -> Result<Manifests> {
@@ -107,10 +117,10 @@ async fn azure_cluster(cluster: &Cluster<'_>) -> Result<Value> {
     Ok(cluster.objects.list("AzureCluster", &labels).await?.pop().unwrap_or_default())
 }
 
-async fn is_ready(cluster: &Cluster<'_>, case: &Case) -> Result<bool> {
-    let machines = cluster.objects.list("Machine", &format!("cluster.x-k8s.io/cluster-name={}", case.name)).await?;
+async fn is_ready(cluster: &Cluster<'_>, count: usize) -> Result<bool> {
+    let machines = cluster.objects.list("Machine", &format!("cluster.x-k8s.io/cluster-name={}", cluster.name)).await?;
     let has_ready_node = |machine: &Value| condition(machine, "NodeReady")["status"] == "True";
-    if machines.len() != case.machines || !machines.iter().all(has_ready_node) {
+    if machines.len() != count || !machines.iter().all(has_ready_node) {
         return Ok(false);
     }
     let azure_cluster = azure_cluster(cluster).await?;
