@@ -9,8 +9,8 @@ COMPONENTS := config/manager/namespace.yaml $(sort $(wildcard config/crd/*.yaml)
 	config/manager/deployment.yaml
 SCRIPTS := .ci/run test/tools/install.sh test/sandbox/tests/sandbox/manager.sh
 
-# An end-to-end test runs a sandbox of over 1 GB, so more cores must not mean many more of them.
-export RUST_TEST_THREADS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? cores : 4)))
+# An end-to-end test waits much of the time, so two share a core. Its sandbox takes 2 GB, so four are the most.
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 2 ? 2 : 4)))
 
 documents = awk 'FNR == 1 && NR > 1 { print "---" } { print }' $(1)
 template = $(call documents,$(patsubst %,config/templates/parts/%.yaml,cluster workers $(1)))

@@ -128,8 +128,15 @@ impl<'a> Cluster<'a> {
     /// Waits until Azure, the provider, Cluster API and the workload cluster all show this many ready workers.
     pub async fn settled(&self, workers: usize) -> Result<()> {
         self.until(&format!("the pool has settled at {workers}"), async || {
-            let (pool, machine_pool) = (self.azure_pool().await?, self.objects.get("MachinePool", &self.pool).await?);
-            let nodes = self.nodes().await?;
+            let pool = self.azure_pool().await?;
+            let ready = condition(&pool, "Ready");
+            let pool_is_settled = ready["status"] == "True"
+                && ready["observedGeneration"] == pool["metadata"]["generation"]
+                && ["replicas", "readyReplicas"].iter().all(|count| pool["status"][count] == workers);
+            if !pool_is_settled {
+                return Ok(false);
+            }
+            let (machine_pool, nodes) = (self.objects.get("MachinePool", &self.pool).await?, self.nodes().await?);
             let takes_pods = |node: &Value| {
                 condition(node, "Ready")["status"] == "True" && items(&node["spec"]["taints"]).is_empty()
             };
@@ -139,12 +146,8 @@ impl<'a> Cluster<'a> {
                 items(&pool["spec"]["providerIDList"]).len(),
                 nodes.len(),
             ];
-            let ready = condition(&pool, "Ready");
             Ok(counts == [workers; 4]
                 && nodes.iter().all(takes_pods)
-                && ready["status"] == "True"
-                && ready["observedGeneration"] == pool["metadata"]["generation"]
-                && ["replicas", "readyReplicas"].iter().all(|count| pool["status"][count] == workers)
                 && machine_pool["status"]["readyReplicas"].as_u64().unwrap_or(0) == workers as u64)
         })
         .await
@@ -245,7 +248,9 @@ impl<'a> Cluster<'a> {
     /// Waits until Kubernetes holds nothing of the cluster.
     pub async fn gone(&self) -> Result<()> {
         self.until("the cluster is gone", async || {
-            Ok(self.all_objects().await?.is_empty() && self.nodes().await?.is_empty())
+            Ok(self.objects.get("Cluster", &self.name).await?.is_null()
+                && self.all_objects().await?.is_empty()
+                && self.nodes().await?.is_empty())
         })
         .await
     }

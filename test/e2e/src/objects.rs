@@ -1,7 +1,8 @@
 //! Kubernetes objects as JSON.
 
 use anyhow::Result;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::core::Request;
 use kube::{Api, Client};
 use serde_json::Value;
 
@@ -13,12 +14,16 @@ pub struct Objects {
 
 impl Objects {
     pub async fn get(&self, kind: &str, name: &str) -> Result<Value> {
-        Ok(serde_json::to_value(self.api(kind).get_opt(name).await?)?)
+        match self.client.request(self.request(kind).get(name, &GetParams::default())?).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(Value::Null),
+            found => Ok(found?),
+        }
     }
 
     pub async fn list(&self, kind: &str, labels: &str) -> Result<Vec<Value>> {
-        let list = self.api(kind).list(&ListParams::default().labels(labels)).await?;
-        Ok(list.iter().map(serde_json::to_value).collect::<Result<_, _>>()?)
+        let request = self.request(kind).list(&ListParams::default().labels(labels))?;
+        let mut list: Value = self.client.request(request).await?;
+        Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
     }
 
     pub async fn create(&self, object: &Value) -> Result<()> {
@@ -40,6 +45,11 @@ impl Objects {
     pub async fn delete(&self, kind: &str, name: &str) -> Result<()> {
         self.api(kind).delete(name, &Default::default()).await?;
         Ok(())
+    }
+
+    /// Waits read all the time, and plain JSON parses in a fraction of the time of a `DynamicObject`.
+    fn request(&self, kind: &str) -> Request {
+        Request::new(self.api(kind).resource_url())
     }
 
     fn api(&self, kind: &str) -> Api<DynamicObject> {

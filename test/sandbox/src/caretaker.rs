@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams},
 };
 use serde_json::json;
 
@@ -20,6 +20,7 @@ use crate::{
 
 const TICK: Duration = Duration::from_millis(250);
 const TICKS_PER_SECOND: u64 = 4;
+const CORE: &str = "cluster.x-k8s.io/v1beta2";
 const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
 const SUPPLIED: &str = "sandbox.capvmss.test/supplied";
@@ -62,9 +63,13 @@ pub async fn confirm_reservation(kubernetes: &Kubernetes, http: &reqwest::Client
 
 /// A chore that fails, as when its object has just gone, is simply done again in the next round.
 pub async fn run(kubernetes: Kubernetes, pace: Pace) {
+    let mut served = HashSet::new();
     for tick in 0_u64.. {
-        tend_kubeconfigs(&kubernetes).await.ok();
-        if tick % TICKS_PER_SECOND == 0 {
+        let is_due = tick % TICKS_PER_SECOND == 0;
+        if is_due || clusters(&kubernetes).await.is_ok_and(|clusters| clusters != served) {
+            served = tend_kubeconfigs(&kubernetes).await.unwrap_or_default();
+        }
+        if is_due {
             remove_orphaned_nodes(&kubernetes).await.ok();
             if pace == Pace::Fast {
                 nudge(&kubernetes, tick).await.ok();
@@ -74,21 +79,29 @@ pub async fn run(kubernetes: Kubernetes, pace: Pace) {
     }
 }
 
+/// A list from the API server's cache. It costs little, and a chore is never harmed by being a moment late.
+fn cached() -> ListParams {
+    ListParams::default().match_any()
+}
+
 /// The namespace and name of every Cluster.
 async fn clusters(kubernetes: &Kubernetes) -> Result<HashSet<(String, String)>> {
-    let api = dynamic(&kubernetes.management.client, "cluster.x-k8s.io/v1beta2", "Cluster", None);
-    let clusters = api.list_metadata(&ListParams::default()).await?;
+    let api = dynamic(&kubernetes.management.client, CORE, "Cluster", None);
+    let clusters = api.list_metadata(&cached()).await?;
     Ok(clusters.iter().map(|cluster| (cluster.namespace().unwrap_or_default(), cluster.name_any())).collect())
 }
 
-async fn tend_kubeconfigs(kubernetes: &Kubernetes) -> Result<()> {
+/// Returns the Clusters whose Secret was already there.
+async fn tend_kubeconfigs(kubernetes: &Kubernetes) -> Result<HashSet<(String, String)>> {
     let client = &kubernetes.management.client;
-    let supplied = Api::<Secret>::all(client.clone()).list_metadata(&ListParams::default().labels(SUPPLIED)).await?;
-    let mut waiting = clusters(kubernetes).await?;
+    let supplied = Api::<Secret>::all(client.clone()).list_metadata(&cached().labels(SUPPLIED)).await?;
+    let (mut waiting, mut served) = (clusters(kubernetes).await?, HashSet::new());
     for secret in supplied {
         let namespace = secret.namespace().unwrap_or_default();
         let cluster = secret.labels().get(CLUSTER_NAME).cloned().unwrap_or_default();
-        if !waiting.remove(&(namespace.clone(), cluster)) {
+        if let Some(cluster) = waiting.take(&(namespace.clone(), cluster)) {
+            served.insert(cluster);
+        } else {
             let secrets = Api::<Secret>::namespaced(client.clone(), &namespace);
             secrets.delete(&secret.name_any(), &DeleteParams::default()).await.ok();
         }
@@ -103,13 +116,13 @@ async fn tend_kubeconfigs(kubernetes: &Kubernetes) -> Result<()> {
         }))?;
         Api::<Secret>::namespaced(client.clone(), &namespace).create(&PostParams::default(), &secret).await.ok();
     }
-    Ok(())
+    Ok(served)
 }
 
 /// Removes the Nodes of deleted Clusters, and those whose VM went before any Machine claimed them.
 async fn remove_orphaned_nodes(kubernetes: &Kubernetes) -> Result<()> {
     let api = Api::<Node>::all(kubernetes.workload.client.clone());
-    let nodes = api.list(&ListParams::default()).await?;
+    let nodes = api.list(&cached()).await?;
     let clusters = clusters(kubernetes).await?;
     for node in nodes {
         let is_orphan = match (node.annotations().get(CLUSTER_NAMESPACE), node.annotations().get(CLUSTER_NAME)) {
@@ -130,18 +143,31 @@ async fn remove_orphaned_nodes(kubernetes: &Kubernetes) -> Result<()> {
 async fn nudge(kubernetes: &Kubernetes, tick: u64) -> Result<()> {
     let client = &kubernetes.management.client;
     let patch = Patch::Merge(json!({"metadata": {"annotations": {NUDGE: tick.to_string()}}}));
-    let is_deleting: fn(&DynamicObject) -> bool = |object| object.metadata.deletion_timestamp.is_some();
-    let lacks_data: fn(&DynamicObject) -> bool = |config| config.data["status"]["dataSecretName"].is_null();
-    for (version, kind, is_waiting) in [
-        ("bootstrap.cluster.x-k8s.io/v1beta2", "KubeadmConfig", lacks_data),
-        ("cluster.x-k8s.io/v1beta2", "Machine", is_deleting),
-        ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane", is_deleting),
-    ] {
-        let objects = dynamic(client, version, kind, None).list(&ListParams::default()).await?;
-        for object in objects.into_iter().filter(is_waiting) {
-            let api = dynamic(client, version, kind, object.metadata.namespace.as_deref());
-            api.patch_metadata(&object.name_any(), &PatchParams::default(), &patch).await.ok();
+    let touch = async |version: &str, kind: &str, object: &ObjectMeta| {
+        let api = dynamic(client, version, kind, object.namespace.as_deref());
+        api.patch_metadata(object.name.as_deref().unwrap_or_default(), &PatchParams::default(), &patch).await.ok();
+    };
+    for (version, kind) in [(CORE, "Machine"), ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane")] {
+        for object in dynamic(client, version, kind, None).list_metadata(&cached()).await? {
+            if object.metadata.deletion_timestamp.is_some() {
+                touch(version, kind, &object.metadata).await;
+            }
+        }
+    }
+    let (version, kind) = ("bootstrap.cluster.x-k8s.io/v1beta2", "KubeadmConfig");
+    for config in dynamic(client, version, kind, None).list(&cached()).await? {
+        if config.data["status"]["dataSecretName"].is_null() && !awaits_control_plane(client, &config).await? {
+            touch(version, kind, &config.metadata).await;
         }
     }
     Ok(())
+}
+
+/// Until its Cluster has a control plane, a nudge gets a config no further.
+async fn awaits_control_plane(client: &kube::Client, config: &DynamicObject) -> Result<bool> {
+    let Some(name) = config.labels().get(CLUSTER_NAME) else { return Ok(false) };
+    let api = dynamic(client, CORE, "Cluster", config.metadata.namespace.as_deref());
+    let clusters = api.list(&cached().fields(&format!("metadata.name={name}"))).await?;
+    let mut conditions = clusters.iter().filter_map(|it| it.data["status"]["conditions"].as_array()).flatten();
+    Ok(conditions.any(|it| it["type"] == "ControlPlaneInitialized" && it["status"] == "False"))
 }

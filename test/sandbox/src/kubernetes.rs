@@ -140,6 +140,7 @@ async fn start_api_server(
             "--service-cluster-ip-range=10.96.0.0/16".into(),
             "--authorization-mode=RBAC".into(),
             "--enable-priority-and-fairness=false".into(),
+            "--etcd-count-metric-poll-period=0".into(),
         ]);
         args.extend(extra_flags.iter().map(|flag| (*flag).to_owned()));
         Launch { args, probe: workspace.http.get(format!("https://127.0.0.1:{port}/readyz")).bearer_auth(&admin_token) }
