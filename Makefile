@@ -41,6 +41,7 @@ release: ## Write the local clusterctl repository under out/
 	@$(call documents,$(COMPONENTS)) >$(RELEASE)/infrastructure-components.yaml
 	@$(call template,uniform) >$(RELEASE)/cluster-template.yaml
 	@$(call template,flexible) >$(RELEASE)/cluster-template-flexible.yaml
+	@$(call template,placement) >$(RELEASE)/cluster-template-placement.yaml
 	@$(call template,spot) >$(RELEASE)/cluster-template-spot.yaml
 	@$(call template,uniform windows) >$(RELEASE)/cluster-template-windows.yaml
 	@cp config/metadata.yaml config/templates/*.yaml $(RELEASE)/

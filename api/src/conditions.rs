@@ -9,6 +9,12 @@ pub const READY: &str = "Ready";
 /// False while a field is invalid or not applied, or asks for more than the VM size offers.
 pub const SPEC_ACCEPTED: &str = "SpecAccepted";
 pub const PAUSED: &str = "Paused";
+/// On a pool with `placement`: false while a size that the spec names cannot be used.
+pub const SIZES_USABLE: &str = "SizesUsable";
+/// On a pool that is ordered by price: false while there are no prices to order by.
+pub const PRICES_KNOWN: &str = "PricesKnown";
+/// All the types that the provider writes.
+pub const TYPES: [&str; 5] = [READY, SPEC_ACCEPTED, PAUSED, SIZES_USABLE, PRICES_KNOWN];
 
 /// The provider's own reasons. A failure in Azure has Azure's error code as its reason instead.
 pub mod reason {
@@ -48,6 +54,10 @@ pub mod reason {
     pub const ROLLING_OUT: &str = "RollingOut";
     pub const ROLLOUT_STALLED: &str = "RolloutStalled";
     pub const REPAIRING: &str = "Repairing";
+    pub const QUOTA_EXCEEDED: &str = "QuotaExceeded";
+    pub const CLEANING_UP: &str = "CleaningUp";
+    pub const PRICES_KNOWN: &str = "PricesKnown";
+    pub const PRICES_UNAVAILABLE: &str = "PricesUnavailable";
     pub const VM_NOT_FOUND: &str = "VMNotFound";
     pub const VM_NOT_RUNNING: &str = "VMNotRunning";
     pub const DELETING: &str = "Deleting";
@@ -61,7 +71,7 @@ const MAX_REASON_CHARS: usize = 256;
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["type", "status"]))]
 pub struct Condition {
-    /// The aspect: Ready, SpecAccepted or Paused.
+    /// The aspect: Ready, SpecAccepted or Paused, and on a pool with placement SizesUsable or PricesKnown.
     #[serde(rename = "type")]
     pub type_: String,
     /// True, False or Unknown.

@@ -33,6 +33,8 @@ pub const RECORD: &str = "capvmss.infrastructure.cluster.x-k8s.io/record";
 pub const REVISION: &str = "capvmss.infrastructure.cluster.x-k8s.io/revision";
 /// On a pool machine: Azure's unique ID of its VM, since instance IDs are reused.
 pub const VM_ID: &str = "capvmss.infrastructure.cluster.x-k8s.io/vm-id";
+/// On a pool machine of a pool with `placement`: its [`Launch`](crate::launch::Launch).
+pub const LAUNCH: &str = "capvmss.infrastructure.cluster.x-k8s.io/launch";
 
 /// The finalizer by which one AzureCluster holds on to its identity.
 pub fn identity_finalizer(namespace: &str, azure_cluster: &str) -> String {

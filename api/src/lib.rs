@@ -8,6 +8,8 @@ pub mod defaults;
 pub mod json;
 pub mod keys;
 mod kinds;
+pub mod launch;
+pub mod market;
 mod problem;
 pub mod record;
 mod replacing;

@@ -17,6 +17,8 @@ pub struct VmSize {
     pub zones: Vec<String>,
     /// `None` where the catalogue does not say.
     pub vcpus: Option<u32>,
+    /// A size with constrained cores counts against quotas with all of them.
+    pub quota_vcpus: Option<u32>,
     pub memory_gib: Option<f64>,
     pub gpus: u32,
     /// Azure's quota family, which also tells the maker of a GPU.
@@ -37,6 +39,14 @@ pub struct VmSize {
 }
 
 impl VmSize {
+    /// By vCPUs, then memory, then GPUs, then name.
+    pub fn by_smallness(&self, other: &Self) -> std::cmp::Ordering {
+        let memory = |size: &Self| size.memory_gib.unwrap_or_default();
+        (self.vcpus.cmp(&other.vcpus))
+            .then(memory(self).total_cmp(&memory(other)))
+            .then((self.gpus, &self.name).cmp(&(other.gpus, &other.name)))
+    }
+
     pub fn node_shape(&self, os_disk: &OsDisk) -> NodeShape {
         let is_amd = AMD_GPU_FAMILIES.iter().any(|part| self.family.to_lowercase().contains(part));
         let memory = self

@@ -32,6 +32,14 @@ pub struct ManagerFlags {
     #[arg(long, default_value = "20m", value_parser = period)]
     pub node_join_timeout: Duration,
 
+    /// The longest that a size, zone or priority is avoided after Azure has refused it.
+    #[arg(long, default_value = "23h", value_parser = period)]
+    pub max_block_duration: Duration,
+
+    /// How old a pool's VM, NIC or disk that no object accounts for must be before it is deleted.
+    #[arg(long, default_value = "15m", value_parser = period)]
+    pub sweep_grace_period: Duration,
+
     /// How many objects of each kind are worked on at once.
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
     pub concurrency: u16,
@@ -67,6 +75,10 @@ pub struct ManagerFlags {
     /// Ask for tokens for this audience, whichever cloud a cluster names.
     #[arg(long, env = "AZURE_RESOURCE_MANAGER_AUDIENCE")]
     pub azure_resource_manager_audience: Option<String>,
+
+    /// Read prices here. By default only the public cloud has them, and not with a custom Resource Manager endpoint.
+    #[arg(long, env = "AZURE_RETAIL_PRICES_ENDPOINT", value_parser = https_url)]
+    pub azure_retail_prices_endpoint: Option<Url>,
 
     /// A PEM file of further certificate authorities to trust for Azure.
     #[arg(long, env = "AZURE_CA_FILE")]

@@ -37,6 +37,7 @@ pub async fn run(flags: ManagerFlags) -> Result<()> {
         extra_roots: flags.azure_ca_file.as_ref().map(read_roots).transpose()?,
         federated_token_file: flags.azure_federated_token_file,
         imds_endpoint: flags.azure_imds_endpoint,
+        prices_endpoint: flags.azure_retail_prices_endpoint,
         catalogue_lifetime: CATALOGUE_LIFETIME,
     })
     .map_err(|error| anyhow::anyhow!(error.message))?;
@@ -53,6 +54,8 @@ pub async fn run(flags: ManagerFlags) -> Result<()> {
         sync_period: flags.sync_period,
         repair_grace: flags.repair_grace_period,
         join_timeout: flags.node_join_timeout,
+        longest_block: flags.max_block_duration,
+        sweep_grace: flags.sweep_grace_period,
         concurrency: flags.concurrency.into(),
         default_subscription: flags.azure_subscription_id,
     };

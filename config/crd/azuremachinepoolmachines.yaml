@@ -31,12 +31,24 @@ spec:
       name: State
       priority: 0
       type: string
+    - jsonPath: .status.vmSize
+      name: Size
+      priority: 0
+      type: string
+    - jsonPath: .status.failureDomain
+      name: Zone
+      priority: 0
+      type: string
+    - jsonPath: .status.priority
+      name: Priority
+      priority: 0
+      type: string
     - jsonPath: .metadata.labels.cluster\.x-k8s\.io/cluster-name
       name: Cluster
       priority: 1
       type: string
-    - jsonPath: .status.failureDomain
-      name: Zone
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
       priority: 1
       type: string
     - jsonPath: .spec.providerID
@@ -107,7 +119,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: "The aspect: Ready, SpecAccepted or Paused."
+                      description: "The aspect: Ready, SpecAccepted or Paused, and on a pool with placement SizesUsable or PricesKnown."
                       type: string
                   required:
                   - type
@@ -135,6 +147,33 @@ spec:
               latestModelApplied:
                 description: Whether the instance was made from the pool's current revision.
                 type: boolean
+              longRunningOperationStates:
+                description: "In a pool with placement: Azure operations on this instance that are still running."
+                items:
+                  description: "An Azure operation that is still running. It is only a cache: the provider recovers without it."
+                  properties:
+                    data:
+                      description: The resume token.
+                      type: string
+                    name:
+                      description: The name of that resource.
+                      type: string
+                    resourceGroup:
+                      description: The group of that resource.
+                      type: string
+                    serviceName:
+                      description: The type of resource that it acts on.
+                      type: string
+                    type:
+                      description: PUT, PATCH, POST or DELETE.
+                      type: string
+                  required:
+                  - type
+                  - serviceName
+                  - name
+                  - data
+                  type: object
+                type: array
               nodeRef:
                 description: Its Node.
                 properties:
@@ -160,6 +199,9 @@ spec:
                     description: "Informational: the object is found by name."
                     type: string
                 type: object
+              priority:
+                description: Spot or Regular.
+                type: string
               provisioningState:
                 description: Azure's provisioning state.
                 type: string
@@ -168,6 +210,9 @@ spec:
                 type: boolean
               version:
                 description: The version of its kubelet.
+                type: string
+              vmSize:
+                description: The instance's size.
                 type: string
             type: object
         required:

@@ -111,6 +111,81 @@ spec:
                 - Flexible
                 - Uniform
                 type: string
+              placement:
+                description: >-
+                  Lets a Flexible pool fall back on other sizes, zones and priorities. The
+                  provider then makes each VM itself. It cannot be added or removed later, and its
+                  content can change.
+                properties:
+                  order:
+                    description: >-
+                      Listed (the default) tries template.vmSize, then vmSizes, then the sizes that
+                      meet the requirements from the smallest up. LowestPrice tries them all from the
+                      cheapest up.
+                    enum:
+                    - Listed
+                    - LowestPrice
+                    type: string
+                  requirements:
+                    description: Also allows every size of the location that is within these bounds.
+                    properties:
+                      memoryGiB:
+                        description: Its memory in GiB.
+                        properties:
+                          max:
+                            description: The most.
+                            format: double
+                            minimum: 0
+                            type: number
+                          min:
+                            description: The least.
+                            format: double
+                            minimum: 0
+                            type: number
+                        type: object
+                        x-kubernetes-validations:
+                        - message: min must not be above max
+                          rule: "!has(self.min) || !has(self.max) || self.min <= self.max"
+                      vCPUs:
+                        description: Its usable vCPUs.
+                        properties:
+                          max:
+                            description: The most.
+                            format: double
+                            minimum: 0
+                            type: number
+                          min:
+                            description: The least.
+                            format: double
+                            minimum: 0
+                            type: number
+                        type: object
+                        x-kubernetes-validations:
+                        - message: min must not be above max
+                          rule: "!has(self.min) || !has(self.max) || self.min <= self.max"
+                    type: object
+                    x-kubernetes-validations:
+                    - message: would allow every size; set a min or a max
+                      rule: >-
+                        self.?vCPUs.?min.hasValue() || self.?vCPUs.?max.hasValue() ||
+                        self.?memoryGiB.?min.hasValue() || self.?memoryGiB.?max.hasValue()
+                  spotFallback:
+                    description: >-
+                      Regular lets a spot pool use regular VMs while no spot VM can be had. The
+                      default is None.
+                    enum:
+                    - None
+                    - Regular
+                    type: string
+                  vmSizes:
+                    description: Sizes to try after template.vmSize, in any letter case.
+                    items:
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    maxItems: 100
+                    type: array
+                type: object
               platformFaultDomainCount:
                 description: How many fault domains to spread over. Cannot change.
                 format: int32
@@ -749,6 +824,16 @@ spec:
                 (self.?roleAssignmentName.orValue('') == '' && self.?systemAssignedIdentityRole.?name.orValue('') == '' &&
                 self.?systemAssignedIdentityRole.?definitionID.orValue('') == '' &&
                 self.?systemAssignedIdentityRole.?scope.orValue('') == '')
+            - message: placement needs orchestrationMode Flexible
+              rule: "!has(self.placement) || self.?orchestrationMode.orValue('') == 'Flexible'"
+            - message: >-
+                zoneBalance forbids the fallback to another zone; remove it, as placement
+                spreads instances by itself
+              rule: "!has(self.placement) || !self.?zoneBalance.orValue(false)"
+            - message: >-
+                placement.spotFallback is for a spot pool; set template.spotVMOptions, or
+                remove it
+              rule: "!has(self.placement) || self.placement.?spotFallback.orValue('') != 'Regular' || has(self.template.spotVMOptions)"
             - message: >-
                 providerID cannot change once it is in use; Azure fixes it for a scale set, so
                 add a new pool and delete this one
@@ -785,10 +870,14 @@ spec:
                 oldSelf.?template.?osDisk.?osType.orValue('') == '' || self.?template.?osDisk.?osType.orValue('') == '' ||
                 self.template.osDisk.osType.lowerAscii() == oldSelf.template.osDisk.osType.lowerAscii()
             - message: >-
+                placement cannot be added or removed; Azure fixes it for a scale set, so add a
+                new pool and delete this one
+              rule: has(self.placement) == has(oldSelf.placement)
+            - message: >-
                 template.osDisk.managedDisk.storageAccountType cannot change once it is in use;
                 Azure fixes it for a scale set, so add a new pool and delete this one
               rule: >-
-                oldSelf.?providerID.orValue('') == '' ||
+                has(self.placement) || oldSelf.?providerID.orValue('') == '' ||
                 oldSelf.?template.?osDisk.?managedDisk.?storageAccountType.orValue('') == '' ||
                 self.?template.?osDisk.?managedDisk.?storageAccountType.orValue('') == '' ||
                 self.template.osDisk.managedDisk.storageAccountType.lowerAscii() ==
@@ -797,66 +886,69 @@ spec:
                 template.spotVMOptions.evictionPolicy cannot change once it is in use; Azure
                 fixes it for a scale set, so add a new pool and delete this one
               rule: >-
-                oldSelf.?providerID.orValue('') == '' ||
+                has(self.placement) || oldSelf.?providerID.orValue('') == '' ||
                 oldSelf.?template.?spotVMOptions.?evictionPolicy.orValue('') == '' ||
-                self.?template.?spotVMOptions.?evictionPolicy.orValue('') == '' || self.template.spotVMOptions.evictionPolicy.lowerAscii() ==
-                oldSelf.template.spotVMOptions.evictionPolicy.lowerAscii()
+                self.?template.?spotVMOptions.?evictionPolicy.orValue('') == '' ||
+                self.template.spotVMOptions.evictionPolicy.lowerAscii() == oldSelf.template.spotVMOptions.evictionPolicy.lowerAscii()
             - message: >-
                 template.spotVMOptions cannot be added or removed once it is in use; Azure
                 fixes it for a scale set, so add a new pool and delete this one
               rule: >-
-                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
-                has(self.template.spotVMOptions) == has(oldSelf.template.spotVMOptions)
+                has(self.placement) || oldSelf.?providerID.orValue('') == '' ||
+                self.?providerID.orValue('') == '' || has(self.template.spotVMOptions) ==
+                has(oldSelf.template.spotVMOptions)
             - message: >-
                 template.osDisk.diffDiskSettings cannot be added or removed once it is in use;
                 Azure fixes it for a scale set, so add a new pool and delete this one
               rule: >-
-                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
-                has(self.template.osDisk.diffDiskSettings) ==
+                has(self.placement) || oldSelf.?providerID.orValue('') == '' ||
+                self.?providerID.orValue('') == '' || has(self.template.osDisk.diffDiskSettings) ==
                 has(oldSelf.template.osDisk.diffDiskSettings)
             - message: >-
                 template.securityProfile.securityType cannot be removed once it is in use;
                 Azure fixes it for a scale set, so add a new pool and delete this one
               rule: >-
-                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
-                oldSelf.?template.?securityProfile.?securityType.orValue('') == '' ||
-                !(self.?template.?securityProfile.?securityType.orValue('') == '')
+                has(self.placement) || oldSelf.?providerID.orValue('') == '' ||
+                self.?providerID.orValue('') == '' ||
+                oldSelf.?template.?securityProfile.?securityType.orValue('') == '' || !(self.?template.?securityProfile.?securityType.orValue('') == '')
             - message: >-
                 template.osDisk.managedDisk.diskEncryptionSet.id cannot be removed once it is
                 in use; Azure fixes it for a scale set, so add a new pool and delete this one
               rule: >-
-                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
-                oldSelf.?template.?osDisk.?managedDisk.?diskEncryptionSet.?id.orValue('') == ''
-                || !(self.?template.?osDisk.?managedDisk.?diskEncryptionSet.?id.orValue('') == '')
+                has(self.placement) || oldSelf.?providerID.orValue('') == '' ||
+                self.?providerID.orValue('') == '' ||
+                oldSelf.?template.?osDisk.?managedDisk.?diskEncryptionSet.?id.orValue('') == '' ||
+                !(self.?template.?osDisk.?managedDisk.?diskEncryptionSet.?id.orValue('') == '')
             - message: >-
                 template.diagnostics.boot cannot go from UserManaged to Managed; Azure fixes it
                 for a scale set, so add a new pool and delete this one
               rule: >-
-                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
-                oldSelf.template.?diagnostics.?boot.?storageAccountType.orValue('Managed') !=
-                'UserManaged' ||
+                has(self.placement) || oldSelf.?providerID.orValue('') == '' ||
+                self.?providerID.orValue('') == '' ||
+                oldSelf.template.?diagnostics.?boot.?storageAccountType.orValue('Managed') != 'UserManaged' ||
                 self.template.?diagnostics.?boot.?storageAccountType.orValue('Managed') != 'Managed'
             - message: >-
                 template.image cannot lose its purchase plan; Azure fixes it for a scale set,
                 so add a new pool and delete this one
               rule: >-
-                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
-                !(oldSelf.template.?image.?marketplace.?thirdPartyImage.orValue(false) ||
-                oldSelf.template.?image.?computeGallery.?plan.hasValue() ||
+                has(self.placement) || oldSelf.?providerID.orValue('') == '' ||
+                self.?providerID.orValue('') == '' ||
+                !(oldSelf.template.?image.?marketplace.?thirdPartyImage.orValue(false) || oldSelf.template.?image.?computeGallery.?plan.hasValue() ||
                 oldSelf.template.?image.?sharedGallery.?publisher.orValue('') != '') ||
                 self.template.?image.?marketplace.?thirdPartyImage.orValue(false) ||
-                self.template.?image.?computeGallery.?plan.hasValue() || self.template.?image.?sharedGallery.?publisher.orValue('') != ''
+                self.template.?image.?computeGallery.?plan.hasValue() ||
+                self.template.?image.?sharedGallery.?publisher.orValue('') != ''
             - message: >-
                 template.image cannot change between the Marketplace, a community gallery and
                 your own images; Azure fixes it for a scale set, so add a new pool and delete this
                 one
               rule: >-
-                oldSelf.?providerID.orValue('') == '' || self.?providerID.orValue('') == '' ||
-                !has(self.template.image) || !has(oldSelf.template.image) ||
-                [has(self.template.image.marketplace), has(self.template.image.computeGallery) &&
-                self.template.image.computeGallery.?subscriptionID.orValue('') == ''] ==
-                [has(oldSelf.template.image.marketplace), has(oldSelf.template.image.computeGallery) &&
-                oldSelf.template.image.computeGallery.?subscriptionID.orValue('') == '']
+                has(self.placement) || oldSelf.?providerID.orValue('') == '' ||
+                self.?providerID.orValue('') == '' || !has(self.template.image) || !has(oldSelf.template.image)
+                || [has(self.template.image.marketplace), has(self.template.image.computeGallery)
+                && self.template.image.computeGallery.?subscriptionID.orValue('') == ''] ==
+                [has(oldSelf.template.image.marketplace), has(oldSelf.template.image.computeGallery)
+                && oldSelf.template.image.computeGallery.?subscriptionID.orValue('') == '']
           status:
             description: What the provider last saw of the scale set.
             properties:
@@ -899,7 +991,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: "The aspect: Ready, SpecAccepted or Paused."
+                      description: "The aspect: Ready, SpecAccepted or Paused, and on a pool with placement SizesUsable or PricesKnown."
                       type: string
                   required:
                   - type

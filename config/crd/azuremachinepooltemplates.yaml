@@ -85,6 +85,81 @@ spec:
                         - Flexible
                         - Uniform
                         type: string
+                      placement:
+                        description: >-
+                          Lets a Flexible pool fall back on other sizes, zones and priorities. The
+                          provider then makes each VM itself. It cannot be added or removed later, and its
+                          content can change.
+                        properties:
+                          order:
+                            description: >-
+                              Listed (the default) tries template.vmSize, then vmSizes, then the sizes that
+                              meet the requirements from the smallest up. LowestPrice tries them all from the
+                              cheapest up.
+                            enum:
+                            - Listed
+                            - LowestPrice
+                            type: string
+                          requirements:
+                            description: Also allows every size of the location that is within these bounds.
+                            properties:
+                              memoryGiB:
+                                description: Its memory in GiB.
+                                properties:
+                                  max:
+                                    description: The most.
+                                    format: double
+                                    minimum: 0
+                                    type: number
+                                  min:
+                                    description: The least.
+                                    format: double
+                                    minimum: 0
+                                    type: number
+                                type: object
+                                x-kubernetes-validations:
+                                - message: min must not be above max
+                                  rule: "!has(self.min) || !has(self.max) || self.min <= self.max"
+                              vCPUs:
+                                description: Its usable vCPUs.
+                                properties:
+                                  max:
+                                    description: The most.
+                                    format: double
+                                    minimum: 0
+                                    type: number
+                                  min:
+                                    description: The least.
+                                    format: double
+                                    minimum: 0
+                                    type: number
+                                type: object
+                                x-kubernetes-validations:
+                                - message: min must not be above max
+                                  rule: "!has(self.min) || !has(self.max) || self.min <= self.max"
+                            type: object
+                            x-kubernetes-validations:
+                            - message: would allow every size; set a min or a max
+                              rule: >-
+                                self.?vCPUs.?min.hasValue() || self.?vCPUs.?max.hasValue() ||
+                                self.?memoryGiB.?min.hasValue() || self.?memoryGiB.?max.hasValue()
+                          spotFallback:
+                            description: >-
+                              Regular lets a spot pool use regular VMs while no spot VM can be had. The
+                              default is None.
+                            enum:
+                            - None
+                            - Regular
+                            type: string
+                          vmSizes:
+                            description: Sizes to try after template.vmSize, in any letter case.
+                            items:
+                              maxLength: 128
+                              minLength: 1
+                              type: string
+                            maxItems: 100
+                            type: array
+                        type: object
                       platformFaultDomainCount:
                         description: How many fault domains to spread over. Cannot change.
                         format: int32
@@ -710,6 +785,16 @@ spec:
                         (self.?roleAssignmentName.orValue('') == '' && self.?systemAssignedIdentityRole.?name.orValue('') == '' &&
                         self.?systemAssignedIdentityRole.?definitionID.orValue('') == '' &&
                         self.?systemAssignedIdentityRole.?scope.orValue('') == '')
+                    - message: placement needs orchestrationMode Flexible
+                      rule: "!has(self.placement) || self.?orchestrationMode.orValue('') == 'Flexible'"
+                    - message: >-
+                        zoneBalance forbids the fallback to another zone; remove it, as placement
+                        spreads instances by itself
+                      rule: "!has(self.placement) || !self.?zoneBalance.orValue(false)"
+                    - message: >-
+                        placement.spotFallback is for a spot pool; set template.spotVMOptions, or
+                        remove it
+                      rule: "!has(self.placement) || self.placement.?spotFallback.orValue('') != 'Regular' || has(self.template.spotVMOptions)"
                 required:
                 - spec
                 type: object

@@ -804,7 +804,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: "The aspect: Ready, SpecAccepted or Paused."
+                      description: "The aspect: Ready, SpecAccepted or Paused, and on a pool with placement SizesUsable or PricesKnown."
                       type: string
                   required:
                   - type

@@ -14,6 +14,7 @@ use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 
 use crate::capi::{Cluster, Machine, MachinePool};
+use crate::region::Regions;
 use crate::runtime::cache::{Cache, Cached};
 use crate::runtime::secrets::watch_secrets;
 use crate::runtime::wake::Subscriptions;
@@ -36,6 +37,10 @@ pub struct Options {
     pub repair_grace: Duration,
     /// How long a pool's instance may take to become a Node.
     pub join_timeout: Duration,
+    /// The longest that an offering is avoided after Azure has refused it.
+    pub longest_block: Duration,
+    /// How old a VM, NIC or disk that no object accounts for must be before it is deleted.
+    pub sweep_grace: Duration,
 }
 
 pub struct Context {
@@ -43,6 +48,7 @@ pub struct Context {
     pub azure: Azure,
     pub options: Options,
     pub subscriptions: Subscriptions,
+    pub regions: Regions,
     pub clusters: Cache<Cluster>,
     pub machines: Cache<Machine>,
     pub machine_pools: Cache<MachinePool>,
@@ -62,6 +68,7 @@ impl Context {
             azure,
             options,
             subscriptions: Subscriptions::default(),
+            regions: Regions::default(),
             clusters: Cache::new(None),
             machines: Cache::new(Some(keys::POOL_NAME_LABEL)),
             machine_pools: Cache::new(None),

@@ -10,6 +10,7 @@ mod machine_template;
 mod node_profile;
 mod pool;
 mod recent;
+mod region;
 mod runtime;
 mod scope;
 

@@ -21,8 +21,8 @@ pub struct NodeRequest<'a> {
     pub zones: &'a [String],
     /// The field that names the zones.
     pub zones_field: &'a str,
-    /// A VM that exists is not judged by what Azure offers today.
-    pub exists: bool,
+    /// False for a VM that exists, which is not judged by what Azure offers today.
+    pub checks_size: bool,
 }
 
 /// Keeps a generated SSH key until it is recorded, since an object may wait through many passes.
@@ -42,8 +42,8 @@ impl ProfileResolver {
         let catalogue = scope.catalogue(pass).await?;
         let path = request.kind.path();
         let size = match catalogue.find(&request.vm.vm_size) {
-            Some(size) if request.exists => size.clone(),
-            None if request.exists => VmSize { name: request.vm.vm_size.clone(), ..VmSize::default() },
+            Some(size) if !request.checks_size => size.clone(),
+            None if !request.checks_size => VmSize { name: request.vm.vm_size.clone(), ..VmSize::default() },
             _ => sizes::find(&catalogue, &request.vm.vm_size, path)?.clone(),
         };
         if request.vm.ssh_public_key.is_empty()
@@ -64,7 +64,7 @@ impl ProfileResolver {
             size: &size,
         };
         let vm = defaults::vm(request.vm, &context, record)?;
-        if !request.exists {
+        if request.checks_size {
             let wanted = sizes::Request { vm: &vm, path, zones: request.zones, zones_field: request.zones_field };
             sizes::check(&size, &catalogue.location, &wanted).into_result()?;
         }

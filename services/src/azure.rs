@@ -1,18 +1,20 @@
-//! What all controllers share: connections, signed-in identities and size catalogues.
+//! What all controllers share: connections, signed-in identities, size catalogues and prices.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use capvmss_api::market::Prices;
 use capvmss_api::size::Catalogue;
 use parking_lot::Mutex;
 use url::Url;
 
-use crate::arm::{Arm, Error};
+use crate::arm::{Arm, Budget, Error};
 use crate::catalogue::Catalogues;
 use crate::cloud::{Cloud, CloudOverrides};
 use crate::credentials::{Credential, Login, Method, SignInOptions};
+use crate::prices::PriceLists;
 
 /// ARM itself gives up on a provider after 60 s.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
@@ -26,6 +28,8 @@ pub struct AzureOptions {
     pub federated_token_file: PathBuf,
     /// Replaces the instance metadata service, for managed identities.
     pub imds_endpoint: Option<Url>,
+    /// Replaces the Retail Prices API.
+    pub prices_endpoint: Option<Url>,
     /// How long a size catalogue is used before it is fetched again.
     pub catalogue_lifetime: Duration,
 }
@@ -35,6 +39,8 @@ pub struct Azure {
     sign_in: SignInOptions,
     credentials: Mutex<HashMap<(String, Cloud), Arc<Credential>>>,
     catalogues: Catalogues,
+    prices: PriceLists,
+    budget: Arc<Budget>,
 }
 
 impl Azure {
@@ -60,7 +66,16 @@ impl Azure {
             imds_endpoint: options.imds_endpoint,
         };
         let catalogues = Catalogues::new(options.catalogue_lifetime);
-        Ok(Self { cloud: options.cloud, sign_in, credentials: Mutex::default(), catalogues })
+        let is_custom_cloud = options.cloud.resource_manager.is_some();
+        let prices = PriceLists::new(sign_in.http.clone(), options.prices_endpoint, !is_custom_cloud);
+        Ok(Self {
+            cloud: options.cloud,
+            sign_in,
+            credentials: Mutex::default(),
+            catalogues,
+            prices,
+            budget: Arc::default(),
+        })
     }
 
     /// A client for the identity called `name`. Its tokens are reused until `login` changes.
@@ -80,7 +95,12 @@ impl Azure {
                 credential
             }
         };
-        Ok(Arm::new(self.sign_in.http.clone(), cloud.resource_manager, credential))
+        Ok(Arm::new(self.sign_in.http.clone(), cloud.resource_manager, credential, self.budget.clone()))
+    }
+
+    /// The error says why there are none.
+    pub async fn prices(&self, environment: &str, location: &str) -> Result<Arc<Prices>, String> {
+        self.prices.get(environment, location).await
     }
 
     pub async fn catalogue(&self, arm: &Arm, subscription: &str, location: &str) -> Result<Arc<Catalogue>, Error> {

@@ -167,6 +167,7 @@ fn size(sku: &Sku, location: &str) -> Option<VmSize> {
             .map(|rule| rule.reason_code.clone().unwrap_or_else(|| "Restricted".to_owned())),
         zones: open(&mut info.iter().flat_map(|info| info.zones.iter().flatten())),
         vcpus: number("vCPUsAvailable").or(number("vCPUs")),
+        quota_vcpus: number("vCPUs"),
         memory_gib: value(capabilities, "MemoryGB").and_then(|memory| memory.parse().ok()),
         gpus: number("GPUs").unwrap_or(0),
         family: sku.family.clone().unwrap_or_default(),

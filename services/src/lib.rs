@@ -9,10 +9,12 @@ pub mod graph;
 pub mod login;
 pub mod machine;
 pub mod network;
+mod prices;
 pub mod reconciler;
 pub mod resources;
 pub mod tags;
 mod template;
+pub mod usages;
 
 pub use azure::{Azure, AzureOptions};
 pub use catalogue::parse_catalogue;

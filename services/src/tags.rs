@@ -100,6 +100,16 @@ impl Tags {
         &self.owner
     }
 
+    pub fn is_of_cluster(&self, existing: &Resource) -> bool {
+        find(&existing.tags(), &self.cluster_tag()) == Some("owned")
+    }
+
+    /// A hash of the wanted tags.
+    pub fn digest(&self) -> String {
+        // As pairs, since the compact form of a map has no empty values.
+        json::digest(&self.wanted().into_iter().collect::<Vec<_>>())
+    }
+
     /// The wanted tags that `existing` lacks, or has with another value.
     pub fn missing_from(&self, existing: &StringMap) -> StringMap {
         self.wanted().into_iter().filter(|(name, value)| find(existing, name) != Some(value)).collect()

@@ -50,8 +50,15 @@ pub fn of(kind: &str) -> Value {
             ],
         ),
         "AzureMachinePoolMachine" => (
-            &[("Version", ".status.version"), ("Ready", ".status.ready"), ("State", ".status.provisioningState")],
-            &[("Cluster", CLUSTER), ("Zone", ".status.failureDomain"), ("VMSS VM ID", ".spec.providerID")],
+            &[
+                ("Version", ".status.version"),
+                ("Ready", ".status.ready"),
+                ("State", ".status.provisioningState"),
+                ("Size", ".status.vmSize"),
+                ("Zone", ".status.failureDomain"),
+                ("Priority", ".status.priority"),
+            ],
+            &[("Cluster", CLUSTER), ("Reason", REASON), ("VMSS VM ID", ".spec.providerID")],
         ),
         "AzureMachineTemplate" => (&[("VM Size", ".spec.template.spec.vmSize")], &[]),
         "AzureMachinePoolTemplate" => (&[("VM Size", ".spec.template.spec.template.vmSize")], &[]),

@@ -49,11 +49,15 @@ impl Rules<'_> {
     /// Refuses a change between two set values of each field, once the field `marker` is set.
     fn freeze(&mut self, marker: &str, fields: &[&str], way_out: &str) {
         let absent = self.unset("oldSelf", marker);
+        self.freeze_unless(&absent, fields, way_out);
+    }
+
+    fn freeze_unless(&mut self, exempt: &str, fields: &[&str], way_out: &str) {
         for field in fields {
             let (old, new) = (self.unset("oldSelf", field), self.unset("self", field));
             let is_text = self.type_of(field) == "string";
             let same = if is_text { ".lowerAscii()" } else { "" };
-            let rule = format!("{absent} || {old} || {new} || self.{field}{same} == oldSelf.{field}{same}");
+            let rule = format!("{exempt} || {old} || {new} || self.{field}{same} == oldSelf.{field}{same}");
             self.require("", &rule, &format!("{field} cannot change once it is in use; {way_out}"));
         }
     }
@@ -273,6 +277,7 @@ fn pool(spec: &mut Rules) {
         "a Flexible scale set cannot have a system-assigned identity; use identity UserAssigned",
     );
     vm_identity(spec);
+    placement(spec);
     let mut update = spec.below("strategy.rollingUpdate");
     for limit in ["maxSurge", "maxUnavailable"] {
         update.require(
@@ -291,21 +296,42 @@ fn pool(spec: &mut Rules) {
     );
 }
 
+fn placement(spec: &mut Rules) {
+    for (rule, message) in [
+        ("self.?orchestrationMode.orValue('') == 'Flexible'", "placement needs orchestrationMode Flexible"),
+        (
+            "!self.?zoneBalance.orValue(false)",
+            "zoneBalance forbids the fallback to another zone; remove it, as placement spreads instances by itself",
+        ),
+        (
+            "self.placement.?spotFallback.orValue('') != 'Regular' || has(self.template.spotVMOptions)",
+            "placement.spotFallback is for a spot pool; set template.spotVMOptions, or remove it",
+        ),
+    ] {
+        spec.require("", &format!("!has(self.placement) || {rule}"), message);
+    }
+    let bounds = ["vCPUs", "memoryGiB"];
+    for field in bounds {
+        let rule = "!has(self.min) || !has(self.max) || self.min <= self.max";
+        spec.require(&format!("placement.requirements.{field}"), rule, "min must not be above max");
+    }
+    let is_bounded = bounds.map(|field| format!("self.?{field}.?min.hasValue() || self.?{field}.?max.hasValue()"));
+    spec.require("placement.requirements", &is_bounded.join(" || "), "would allow every size; set a min or a max");
+}
+
 fn existing_pool(spec: &mut Rules) {
-    let fields = [
-        "providerID",
-        "location",
-        "orchestrationMode",
-        "platformFaultDomainCount",
-        "template.osDisk.osType",
-        "template.osDisk.managedDisk.storageAccountType",
-        "template.spotVMOptions.evictionPolicy",
-    ];
+    let fields = ["providerID", "location", "orchestrationMode", "platformFaultDomainCount", "template.osDisk.osType"];
     const WAY_OUT: &str = "Azure fixes it for a scale set, so add a new pool and delete this one";
     spec.freeze("providerID", &fields, WAY_OUT);
+    let rule = "has(self.placement) == has(oldSelf.placement)";
+    spec.require("", rule, &format!("placement cannot be added or removed; {WAY_OUT}"));
+    // The rest is about a set's VM profile, which a pool with placement does not have.
+    let is_unfixed = format!("has(self.placement) || {}", spec.unset("oldSelf", "providerID"));
+    let fields = ["template.osDisk.managedDisk.storageAccountType", "template.spotVMOptions.evictionPolicy"];
+    spec.freeze_unless(&is_unfixed, &fields, WAY_OUT);
     // These are choices even when absent. The controller writes providerID back, so clearing it lets one edit through:
     // the way to undo an edit that never reached the set.
-    let exempt = format!("{} || {}", spec.unset("oldSelf", "providerID"), spec.unset("self", "providerID"));
+    let exempt = format!("{is_unfixed} || {}", spec.unset("self", "providerID"));
     for field in ["template.spotVMOptions", "template.osDisk.diffDiskSettings"] {
         let rule = format!("{exempt} || has(self.{field}) == has(oldSelf.{field})");
         spec.require("", &rule, &format!("{field} cannot be added or removed once it is in use; {WAY_OUT}"));

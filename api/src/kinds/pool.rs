@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Image, Initialization, NodeShape, ObjectReference, OperationState, StringMap, TemplateMetadata, VmIdentity, VmSpec,
+    Image, Initialization, NodeShape, ObjectReference, OperationState, Placement, StringMap, TemplateMetadata,
+    VmIdentity, VmSpec,
 };
 use crate::conditions::Condition;
 
@@ -27,6 +28,9 @@ pub struct AzureMachinePoolSpec {
     /// The scale set's orchestration mode. Cannot change.
     #[schemars(extend("x-default" = "Uniform"))]
     pub orchestration_mode: OrchestrationMode,
+    /// Lets a Flexible pool fall back on other sizes, zones and priorities. The provider then makes each VM itself.
+    /// It cannot be added or removed later, and its content can change.
+    pub placement: Option<Placement>,
     /// How many fault domains to spread over. Cannot change.
     #[schemars(range(min = 1, max = 5))]
     pub platform_fault_domain_count: Option<i32>,
@@ -174,6 +178,10 @@ pub struct AzureMachinePoolMachineStatus {
     pub provisioning_state: String,
     /// The instance's computer name.
     pub instance_name: String,
+    /// The instance's size.
+    pub vm_size: String,
+    /// Spot or Regular.
+    pub priority: String,
     /// The instance's availability zone.
     pub failure_domain: String,
     /// True for a spot instance.
@@ -186,6 +194,8 @@ pub struct AzureMachinePoolMachineStatus {
     pub node_ref: Option<ObjectReference>,
     /// The instance's state.
     pub conditions: Vec<Condition>,
+    /// In a pool with placement: Azure operations on this instance that are still running.
+    pub long_running_operation_states: Vec<OperationState>,
 }
 
 /// The AzureMachinePool that a ClusterClass makes for each of its pools.

@@ -41,7 +41,7 @@ pub async fn wanted(
         annotations: object.annotations(),
         zones: zone.map_or(&[], std::slice::from_ref),
         zones_field: zones_field.unwrap_or("Machine spec.failureDomain"),
-        exists: !spec.provider_id.is_empty(),
+        checks_size: spec.provider_id.is_empty(),
     };
     let mut profile = profiles.resolve(pass, scope, &request, record).await?;
     let resolved =
@@ -65,7 +65,7 @@ pub async fn wanted(
         || !spec.capacity_reservation_group_id.is_empty();
     // The choice is made once, with the VM's first record: a VM cannot join or leave a set later.
     if record.get(entry::INTERFACE_COUNT).is_none()
-        && !request.exists
+        && spec.provider_id.is_empty()
         && !is_placed_otherwise
         && let Some(set) = availability_set_name(scope, machine, role)
     {

@@ -111,8 +111,8 @@ impl AzureView {
     }
 
     async fn read(&mut self, this: &PoolPass<'_>, members: &Members) -> Result<(), Error> {
-        let mut expected: BTreeSet<String> = members.iter().map(|(id, _)| id.clone()).collect();
-        expected.extend(this.pool.spec.provider_id_list.iter().filter_map(|id| this.instance_id(id)));
+        let mut expected: BTreeSet<String> = this.listed_instance_ids();
+        expected.extend(members.iter().filter(|(_, member)| member.may_have_vm()).map(|(id, _)| id.clone()));
         expected.extend(self.observed().iter().flat_map(|last| last.instances.keys().cloned()));
         let unproven: Vec<String> = expected.difference(&self.gone_ids).cloned().collect();
         let mut observed = match this.set.observe(this.reconciler.arm, &unproven).await {
@@ -125,8 +125,13 @@ impl AzureView {
         self.gone_vms.retain(|_, since| now.duration_since(*since) < GHOST_LIFETIME);
         if let Some(observed) = &mut observed {
             observed.instances.retain(|_, instance| !self.gone_vms.contains_key(&instance.vm_id));
+            // Any other VM of a set without a profile is being launched, being cleaned up, or the sweep's.
+            observed.instances.retain(|id, _| !this.set.placed || expected.contains(id));
         }
         let is_listed = |id: &String| observed.as_ref().is_some_and(|observed| observed.instances.contains_key(id));
+        if self.instances().any(|instance| !is_listed(&instance.id)) {
+            this.region.forget_quota();
+        }
         let last = self.reading.take().and_then(|last| last.observed).into_iter().flat_map(|last| last.instances);
         // Only a VM that was deleted is kept out, so that a wrong 404 cannot hide a live one.
         let deleted = last.filter(|(id, instance)| {
@@ -159,6 +164,23 @@ impl AzureView {
             (instance.vm_id.clone(), self.deleting_since.get(&instance.vm_id).copied().unwrap_or(now))
         };
         self.deleting_since = deleting.map(since).collect();
+    }
+
+    pub fn outdate(&mut self) {
+        self.is_outdated = true;
+    }
+
+    /// For a VM whose own deletion has ended, whatever listings still say.
+    pub fn note_deleted(&mut self, id: &str, now: Timestamp) {
+        let vm_id = self.instance(id).map(|instance| instance.vm_id.clone()).filter(|vm_id| !vm_id.is_empty());
+        self.gone_vms.extend(vm_id.map(|vm_id| (vm_id, now)));
+        self.gone_ids.insert(id.to_owned());
+        self.is_outdated = true;
+    }
+
+    /// Whether Azure has answered 404 for it.
+    pub fn is_gone(&self, id: &str) -> bool {
+        self.gone_ids.contains(id) && self.instance(id).is_none()
     }
 
     pub fn wrote(&mut self, action: &Action, outcome: Result<Option<Duration>, Error>) {
@@ -219,6 +241,7 @@ impl AzureView {
                 _ => InstanceState::Running,
             },
             can_take_latest_model: can_take_latest_model.as_ref().is_some_and(|can| can(instance)),
+            placed: None,
         };
         planner::Observation {
             set,
@@ -230,7 +253,7 @@ impl AzureView {
             instance_deletes: self.writes.instance_deletes(this),
             push_is_backing_off: self.writes.is_backing_off(Purpose::JoinData),
             update_in_place_is_backing_off: self.writes.is_backing_off(Purpose::Tags),
-            memory: planner::Memory::default(),
+            ..planner::Observation::default()
         }
     }
 
@@ -242,6 +265,10 @@ impl AzureView {
         let scale_outs: HashSet<Option<i64>> =
             behind.map(|instance| instance.created.map(|created| created.as_second())).collect();
         scale_outs.len() >= CROWDED_MODELS || self.writes.errors().any(Error::is_model_limit)
+    }
+
+    pub fn instance(&self, id: &str) -> Option<&Instance> {
+        self.observed()?.instances.get(id)
     }
 
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {

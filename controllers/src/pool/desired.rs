@@ -3,14 +3,16 @@
 use capvmss_api::conditions::reason;
 use capvmss_api::defaults::{DefaultImage, VmKind};
 use capvmss_api::record::{Ledger, Record};
-use capvmss_api::{NodeShape, PoolVmTemplate, Problems, StringMap, validation};
+use capvmss_api::{PoolVmTemplate, Problems, StringMap, VmSpec, validation};
 use capvmss_planner::pool::Spec;
 use capvmss_planner::revision::{Ingredients, changed_fields};
+use capvmss_planner::sizes;
 use capvmss_services::resources::scale_set::{Model, Observed};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 
 use super::PoolPass;
+use super::offer::Offer;
 use crate::capi::MachinePool;
 use crate::node_profile::{NodeRequest, ProfileResolver};
 use crate::runtime::Stop;
@@ -27,18 +29,14 @@ pub struct Desired {
     /// To be stored before the model is first used.
     pub record: Record,
     pub ledger: Ledger,
-    pub node_shape: NodeShape,
+    /// `None` unless the spec has passed the checks.
+    pub offer: Option<Offer>,
 }
 
 impl Desired {
     /// As for a pool that is being deleted.
     pub fn new(record: Record, ledger: Ledger) -> Self {
-        Self {
-            model: Err(Stop::waiting(reason::DELETING, "the pool is being deleted")),
-            record,
-            ledger,
-            node_shape: NodeShape::default(),
-        }
+        Self { model: Err(Stop::waiting(reason::DELETING, "the pool is being deleted")), record, ledger, offer: None }
     }
 
     pub async fn resolve(
@@ -71,11 +69,23 @@ impl Desired {
             annotations: this.pool.annotations(),
             zones: &zones,
             zones_field: "MachinePool spec.failureDomains",
-            exists: false,
+            // With placement, a size that fails the checks is only passed over.
+            checks_size: !this.set.placed,
         };
-        let profile = profiles.resolve(this.pass, this.scope, &request, &mut self.record).await?;
+        let mut profile = profiles.resolve(this.pass, this.scope, &request, &mut self.record).await?;
+        let mut made_of = profile.vm.clone();
+        if this.set.placed {
+            // The first size sets the architecture, so it must at least be known.
+            let catalogue = this.scope.catalogue(this.pass).await?;
+            if catalogue.find(&made_of.vm_size).is_none() {
+                sizes::find(&catalogue, &made_of.vm_size, request.kind.path())?;
+            }
+            forget_size_defaults(&mut profile.vm, request.vm);
+            made_of = VmSpec { vm_size: String::new(), ..profile.vm.clone() };
+        }
+        let offer = Offer::of(this, &profile.vm, &zones).await?;
         let ingredients = Ingredients {
-            template: &PoolVmTemplate { vm: profile.vm.clone(), ..spec.template.clone() },
+            template: &PoolVmTemplate { vm: made_of, ..spec.template.clone() },
             identity: &spec.identity,
             kubernetes_version: &machine.version,
             bootstrap_secret: &machine.bootstrap.data_secret_name,
@@ -89,9 +99,12 @@ impl Desired {
         });
         self.record
             .set(&format!("{REVISION_FIELDS}{revision}"), serde_json::json!(ingredients.field_digests()).to_string());
-        let catalogue = this.scope.catalogue(this.pass).await?;
-        self.node_shape =
-            catalogue.find(&profile.vm.vm_size).map(|size| size.node_shape(&profile.vm.os_disk)).unwrap_or_default();
+        // A set cannot lose a zone, but we can stop using it.
+        if let Some(live) = live.filter(|_| this.set.placed && !zones.is_empty()) {
+            zones.extend(live.set.zones());
+            zones.sort();
+            zones.dedup();
+        }
         let extensions = profile.extensions();
         let model = Model {
             revision,
@@ -109,6 +122,7 @@ impl Desired {
             terminate_notice_minutes: spec.template.terminate_notification_timeout,
         };
         live.map(|live| model.conflicts(&live.set)).unwrap_or_default().into_result()?;
+        self.offer = Some(offer);
         Ok(model)
     }
 
@@ -138,7 +152,9 @@ impl Desired {
         let signed = |duration| SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX);
         Spec {
             replicas,
-            scaled_outside: machine_pool.is_some_and(|pool| pool.is_scaled_outside()),
+            // Nothing in Azure can scale a set without a profile.
+            scaled_outside: !this.set.placed && machine_pool.is_some_and(|pool| pool.is_scaled_outside()),
+            placed: this.set.placed,
             repair_grace: signed(options.repair_grace),
             join_timeout: signed(options.join_timeout),
             max_surge,
@@ -153,6 +169,14 @@ impl Desired {
 impl PoolPass<'_> {
     pub fn is_deleting(&self) -> bool {
         self.pool.metadata.deletion_timestamp.is_some()
+    }
+}
+
+/// Leaves accelerated networking as the user has `stated` it, since its default differs from size to size.
+fn forget_size_defaults(resolved: &mut VmSpec, stated: &VmSpec) {
+    for (index, interface) in resolved.network_interfaces.iter_mut().enumerate() {
+        let own = stated.network_interfaces.get(index).and_then(|interface| interface.accelerated_networking);
+        interface.accelerated_networking = own.or(stated.accelerated_networking);
     }
 }
 

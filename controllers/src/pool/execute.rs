@@ -3,29 +3,31 @@
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
-use capvmss_api::{AzureMachinePoolMachine, AzureMachinePoolMachineSpec, StringMap, keys};
-use capvmss_planner::pool::{Action, Plan, Stamp};
+use capvmss_planner::pool::{Action, Plan};
 use capvmss_services::arm::Error;
 use capvmss_services::reconciler::{Progress, Service};
 use capvmss_services::resources::BootstrapData;
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
 use kube::runtime::events::EventType;
-use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::PoolPass;
 use super::azure_view::AzureView;
 use super::desired::Desired;
 use super::members::{Member, Members};
+use super::placed::Launcher;
+use super::pool_machines::{only, record_launches, release, track};
 use crate::capi::Machine;
+use crate::runtime::Stop;
 use crate::runtime::cache::{Cache, Cached};
-use crate::runtime::{Stop, patch_metadata};
 use crate::scope;
 
 pub async fn execute(
     this: &PoolPass<'_>,
     view: &mut AzureView,
+    launcher: &mut Launcher,
     desired: &Desired,
     members: &Members,
     plan: &Plan,
@@ -35,8 +37,18 @@ pub async fn execute(
         tracing::debug!(?action, "executing");
         let member = |id: &str| members.get(id).ok_or(Stop::Stale);
         match action {
-            Action::Track { id, stamp } => track(this, id, stamp, members.get(id)).await?,
+            Action::Track { id, stamp } => track(this, view, id, stamp, members.get(id)).await?,
             Action::DeleteMachine { id } => delete_machine(this, member(id)?).await?,
+            Action::Release { id }
+                if this.set.placed
+                    && view.instance(id).is_none()
+                    && !launcher.has_cleared_away(this, id, member(id)?) => {}
+            Action::Launch { offerings } => record_launches(this, desired, offerings).await?,
+            Action::DeleteInstances { ids } if this.set.placed => {
+                launcher.delete(this, ids, members);
+                let note = format!("Deleting the drained instances {}", ids.join(", "));
+                this.pass.context.event(this.pool.as_ref(), EventType::Normal, reason::SCALING_DOWN, &note).await;
+            }
             Action::Release { id } => release(this, member(id)?).await?,
             Action::SetReplicas { replicas } => {
                 let machine_pool = this.machine_pool.as_deref().ok_or(Stop::Stale)?;
@@ -62,6 +74,11 @@ async fn write_to_azure(
     let model = || desired.model.as_ref().map_err(Stop::clone);
     let observed = || view.observed().ok_or(Stop::Again);
     let (outcome, reason, note) = match action {
+        Action::CreateSet { .. } if set.placed => (
+            set.write_without_profile(reconciler, model()?, None).await,
+            reason::PROVISIONING,
+            "Creating the scale set".to_owned(),
+        ),
         Action::CreateSet { capacity } => (
             set.create(reconciler, model()?, &bootstrap(this).await?, *capacity).await,
             reason::PROVISIONING,
@@ -90,7 +107,10 @@ async fn write_to_azure(
             let (model, observed) = (model()?, observed()?);
             let fields = desired.changed_fields(&observed.revision().unwrap_or_default(), &model.revision);
             let cause = fields.map(|fields| format!(", as these changed: {}", fields.join(", "))).unwrap_or_default();
-            let outcome = set.update_model(reconciler, model, &bootstrap(this).await?, &observed.set).await;
+            let outcome = match set.placed {
+                true => set.write_without_profile(reconciler, model, Some(&observed.set)).await,
+                false => set.update_model(reconciler, model, &bootstrap(this).await?, &observed.set).await,
+            };
             (outcome, reason::ROLLING_OUT, format!("Rolling out revision {}{cause}", model.revision))
         }
         Action::UpdateInPlace => {
@@ -117,7 +137,11 @@ async fn write_to_azure(
                 |progress| if let Progress::Pending { retry_after } = progress { Some(retry_after) } else { None };
             (set.delete(reconciler).await.map(poll_after), reason::DELETING, "Deleting the scale set".to_owned())
         }
-        Action::Track { .. } | Action::DeleteMachine { .. } | Action::Release { .. } | Action::SetReplicas { .. } => {
+        Action::Launch { .. }
+        | Action::Track { .. }
+        | Action::DeleteMachine { .. }
+        | Action::Release { .. }
+        | Action::SetReplicas { .. } => {
             return Ok(Ok(None));
         }
     };
@@ -127,42 +151,9 @@ async fn write_to_azure(
     Ok(outcome)
 }
 
-async fn bootstrap(this: &PoolPass<'_>) -> Result<BootstrapData, Stop> {
+pub async fn bootstrap(this: &PoolPass<'_>) -> Result<BootstrapData, Stop> {
     let machine_pool = this.machine_pool.as_ref().ok_or_else(scope::no_bootstrap_data)?;
     scope::bootstrap_data(this.pass, machine_pool.bootstrap_secret()).await
-}
-
-async fn track(this: &PoolPass<'_>, id: &str, stamp: &Stamp, existing: Option<&Member>) -> Result<(), Stop> {
-    let context = this.pass.context;
-    let annotations = StringMap::from([
-        (keys::VM_ID.to_owned(), stamp.vm_id.clone()),
-        (keys::REVISION.to_owned(), stamp.revision.clone()),
-    ]);
-    if let Some(existing) = existing {
-        let patch = json!({"metadata": {"annotations": annotations}});
-        return patch_metadata(context, &context.pool_machines, &existing.pool_machine, patch).await.map(drop);
-    }
-    let Some(machine_pool) = &this.machine_pool else { return Ok(()) };
-    let spec = AzureMachinePoolMachineSpec { provider_id: this.provider_id(id), instance_id: id.to_owned() };
-    let mut object = AzureMachinePoolMachine::new(&this.pool_machine_name(id), spec);
-    let cluster = this.scope.cluster.name_any();
-    object.labels_mut().extend([
-        (keys::CLUSTER_NAME_LABEL.to_owned(), cluster.clone()),
-        (keys::POOL_NAME_LABEL.to_owned(), keys::label_value(&machine_pool.name_any())),
-        (keys::AZURE_POOL_LABEL.to_owned(), keys::label_value(&this.pool.name_any())),
-        (cluster, "owned".to_owned()),
-    ]);
-    let filter = this.pool.labels().get_key_value(keys::WATCH_FILTER_LABEL);
-    object.labels_mut().extend(filter.map(|(name, value)| (name.clone(), value.clone())));
-    *object.annotations_mut() = annotations;
-    object.finalizers_mut().push(keys::POOL_MACHINE_FINALIZER.to_owned());
-    // Not as its controller: that will be the Machine.
-    object.owner_references_mut().extend(this.pool.owner_ref(&()));
-    match context.api(this.pass.namespace).create(&PostParams::default(), &object).await {
-        // The cache has not caught up with an earlier pass.
-        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-        outcome => Ok(outcome.map(drop)?),
-    }
 }
 
 /// Cluster API does not copy these to a pool's Machines, so a blocked drain would wait for ever.
@@ -199,22 +190,4 @@ async fn delete_machine(this: &PoolPass<'_>, member: &Member) -> Result<(), Stop
     tracing::info!(machine = machine.name_any(), "deleting a Machine");
     this.pass.context.api::<Machine>(this.pass.namespace).delete(&machine.name_any(), &only(machine.as_ref())).await?;
     Ok(())
-}
-
-async fn release(this: &PoolPass<'_>, member: &Member) -> Result<(), Stop> {
-    let (context, object) = (this.pass.context, member.pool_machine.as_ref());
-    let others: Vec<&String> =
-        object.finalizers().iter().filter(|other| *other != keys::POOL_MACHINE_FINALIZER).collect();
-    if others.len() < object.finalizers().len() {
-        patch_metadata(context, &context.pool_machines, object, json!({"metadata": {"finalizers": others}})).await?;
-    }
-    if object.metadata.deletion_timestamp.is_none() {
-        context.api::<AzureMachinePoolMachine>(this.pass.namespace).delete(&object.name_any(), &only(object)).await?;
-    }
-    Ok(())
-}
-
-/// Names are reused along with instance IDs.
-fn only(object: &impl Resource) -> DeleteParams {
-    DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version: None })
 }

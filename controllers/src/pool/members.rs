@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use capvmss_api::launch::{Launch, Stage};
 use capvmss_api::{AzureMachinePoolMachine, keys};
 use capvmss_planner::pool::{self as planner, MachinePhase, Stamp};
 
@@ -15,6 +16,8 @@ use crate::runtime::Stop;
 pub struct Member {
     pub pool_machine: Arc<AzureMachinePoolMachine>,
     pub machine: Option<Arc<Machine>>,
+    /// Only in a pool with placement.
+    pub launch: Option<Launch>,
 }
 
 pub struct Members {
@@ -43,9 +46,10 @@ impl Members {
         let member = |pool_machine: &Arc<AzureMachinePoolMachine>| {
             let id = this.instance_id(&pool_machine.spec.provider_id)?;
             let machine = machines.remove(&pool_machine.name_any());
+            let launch = Launch::of(&pool_machine.metadata).filter(|_| this.set.placed);
             // Any other was not made by a provider, and gives no right to delete an instance.
             (pool_machine.name_any() == this.pool_machine_name(&id))
-                .then(|| (id, Member { pool_machine: pool_machine.clone(), machine }))
+                .then(|| (id, Member { pool_machine: pool_machine.clone(), machine, launch }))
         };
         let by_instance = pool_machines.iter().filter_map(member).collect();
         let lingering = machines.iter().filter(|(_, machine)| machine.metadata.deletion_timestamp.is_some());
@@ -69,11 +73,35 @@ impl Members {
     }
 
     pub fn for_planner(&self) -> Vec<planner::PoolMachine> {
-        self.iter().map(|(id, member)| member.for_planner(id)).collect()
+        self.iter().filter(|(_, member)| !member.is_attempt()).map(|(id, member)| member.for_planner(id)).collect()
     }
 }
 
 impl Member {
+    /// A launch that Cluster API has not been shown.
+    pub fn is_attempt(&self) -> bool {
+        self.launch.is_some()
+            && self.machine.is_none()
+            && !self.pool_machine.labels().contains_key(keys::POOL_NAME_LABEL)
+    }
+
+    pub fn is_launching(&self) -> bool {
+        self.is_attempt() && self.launch.as_ref().is_some_and(|launch| launch.stage != Stage::Abandoned)
+    }
+
+    pub fn may_have_vm(&self) -> bool {
+        !self.is_attempt() || self.launch.as_ref().is_some_and(Launch::has_vm)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.pool_machine.metadata.deletion_timestamp.is_some()
+            || self.machine.as_ref().is_some_and(|machine| machine.phase() != MachinePhase::Live)
+    }
+
+    pub fn revision(&self) -> Option<&str> {
+        self.pool_machine.annotations().get(keys::REVISION).map(String::as_str)
+    }
+
     pub fn stamp(&self) -> Option<Stamp> {
         let annotations = self.pool_machine.annotations();
         Some(Stamp { vm_id: annotations.get(keys::VM_ID)?.clone(), revision: annotations.get(keys::REVISION)?.clone() })
@@ -107,6 +135,11 @@ impl PoolPass<'_> {
 
     pub fn provider_id(&self, instance_id: &str) -> String {
         self.set.instance_id(instance_id).provider_id()
+    }
+
+    /// Those in `providerIDList`.
+    pub fn listed_instance_ids(&self) -> BTreeSet<String> {
+        self.pool.spec.provider_id_list.iter().filter_map(|id| self.instance_id(id)).collect()
     }
 
     /// `None` unless the provider ID is that of an instance of this set.

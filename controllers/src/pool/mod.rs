@@ -4,6 +4,9 @@ mod azure_view;
 mod desired;
 mod execute;
 mod members;
+mod offer;
+mod placed;
+mod pool_machines;
 mod report;
 mod retry;
 mod role;
@@ -17,20 +20,22 @@ use azure_view::AzureView;
 use capvmss_api::defaults::scale_set_name;
 use capvmss_api::record::Ledger;
 use capvmss_api::{AzureMachinePool, OrchestrationMode, keys};
-use capvmss_planner::pool::{self as planner, Action, Memory, Plan};
+use capvmss_planner::pool::{self as planner, Action, Memory, Plan, Wait};
 use capvmss_services::arm::Class;
-use capvmss_services::reconciler::{Operations, Reconciler};
+use capvmss_services::reconciler::{BUSY_INTERVAL, Operations, Reconciler};
 use capvmss_services::resources::scale_set::ScaleSet;
 use desired::Desired;
 use kube::ResourceExt;
 use members::Members;
-use retry::Retry;
+use placed::Launcher;
+use retry::{Retry, time_until};
 use role::Role;
 use writes::Wish;
 
 use crate::azure_json::AzureJson;
 use crate::capi::{self, MachinePool};
 use crate::node_profile::ProfileResolver;
+use crate::region::Region;
 use crate::runtime::worker::Controller;
 use crate::runtime::{Pass, Stop, Subject};
 use crate::scope::{self, Scope, no_owner};
@@ -44,6 +49,7 @@ pub struct PoolController {
     view: AzureView,
     memory: Memory,
     role: Role,
+    launcher: Launcher,
 }
 
 /// What the steps of one pass share.
@@ -55,6 +61,7 @@ struct PoolPass<'a> {
     machine_pool: Option<Arc<MachinePool>>,
     set: ScaleSet<'a>,
     reconciler: Reconciler<'a>,
+    region: Arc<Region>,
 }
 
 impl Controller for PoolController {
@@ -85,10 +92,19 @@ impl Controller for PoolController {
             home: &home,
             name: &name,
             flexible: pool.spec.orchestration_mode == OrchestrationMode::Flexible,
+            placed: pool.spec.placement.is_some(),
         };
         let operations = Operations::new(subject.status.long_running_operation_states.clone());
         let reconciler = Reconciler { arm: &scope.session.arm, operations: &operations, now: pass.now };
-        let this = PoolPass { pass, scope: &scope, pool, machine_pool, set, reconciler };
+        let this = PoolPass {
+            pass,
+            scope: &scope,
+            pool,
+            machine_pool,
+            set,
+            reconciler,
+            region: pass.context.regions.of(&scope),
+        };
 
         let outcome = self.converge(&this, subject, Desired::new(record, ledger)).await;
         subject.status.long_running_operation_states = operations.to_vec();
@@ -118,23 +134,39 @@ impl PoolController {
             self.view.look_if_due(this, &members).await;
         }
         self.view.require_reading()?;
-        let (members, plan) = self.plan_safely(this, subject, &desired, members).await?;
+        if let (Ok(model), Some(offer)) = (&desired.model, &desired.offer) {
+            offer.learn_from_set(this, &mut self.view);
+            self.launcher.lessons.review(this, &model.revision, offer, &members);
+        }
+        let (mut members, plan) = self.plan_safely(this, subject, &desired, members).await?;
+        if let Some(offer) = &desired.offer {
+            offer.take_quota(this, &plan.actions, self.view.instances().count());
+        }
 
         if desired.model.is_ok() {
             subject.claim(keys::POOL_FINALIZER, &desired.record).await?;
         }
-        let executed = execute::execute(this, &mut self.view, &desired, &members, &plan).await;
-        let next_look = self.view.schedule(this, &plan);
+        let mut executed = execute::execute(this, &mut self.view, &mut self.launcher, &desired, &members, &plan).await;
+        let had_members = !members.is_empty();
+        let mut next_step = None;
+        if this.set.placed {
+            members = Members::read(this, false).await?;
+            let worked = self.launcher.work(this, &mut self.view, &desired, &members, &plan).await;
+            next_step = worked.as_ref().map_or(Some(BUSY_INTERVAL), |due| due.map(time_until));
+            executed = executed.and(worked.map(drop));
+            members = Members::read(this, false).await?;
+        }
+        let next_look = self.view.schedule(this, &plan).min(next_step.unwrap_or(Duration::MAX));
         let role = self.role.tend(this, subject, &mut desired, self.view.observed()).await;
-        if subject.is_deleting() && self.view.observed().is_none() && members.is_empty() && plan.is_settled() {
+        if subject.is_deleting() && self.view.observed().is_none() && !had_members && plan.is_settled() {
             role?;
             return subject.release(keys::POOL_FINALIZER).await.map(|()| Duration::ZERO);
         }
 
-        report::instances(this, subject, &self.view, &desired, &members, &plan).await?;
-        executed?;
+        report::instances(this, subject, &self.view, &self.launcher, &desired, &members, &plan).await?;
+        executed.map_err(|stop| stop.no_later_than(next_look))?;
         role.map_err(|stop| stop.no_later_than(next_look))?;
-        waiting::outcome(this, &self.view, &desired, &members, &plan, next_look)?;
+        waiting::outcome(this, &self.view, &self.launcher, &desired, &members, &plan, next_look)?;
         desired.ledger.settle(&mut desired.record);
         subject.claim(keys::POOL_FINALIZER, &desired.record).await?;
         Ok(next_look)
@@ -162,7 +194,7 @@ impl PoolController {
         match &model {
             Ok(_) => {
                 subject.judge(Ok(()));
-                subject.status.node = desired.node_shape.clone();
+                desired.offer.iter().for_each(|offer| offer.report(subject, this.pass.now));
             }
             Err(Stop::Refused(problems)) => subject.judge(Err(problems.clone())),
             Err(_) => {}
@@ -218,11 +250,27 @@ impl PoolController {
         }
         let seed =
             this.pool.metadata.creation_timestamp.as_ref().map_or(0, |created| created.0.as_second().cast_unsigned());
+        observation.market = desired.offer.as_ref().map(|offer| self.launcher.lessons.market(this, offer, members));
+        if this.set.placed {
+            self.launcher.complete(&mut observation, &self.view, desired.offer.as_ref(), members);
+        }
         let mut plan = planner::plan(&spec, &observation, this.pass.now, seed);
+        if let Some(market) = observation.market.as_mut().filter(|_| wants_instances(&plan)) {
+            market.quota = this.region.quota(this.scope).await;
+            plan = planner::plan(&spec, &observation, this.pass.now, seed);
+        }
         let zones = desired.model.as_ref().ok().map(|model| (model.zones.clone(), model.zone_balance));
         self.view.writes.hold_back(Wish { spec, zones, tags: this.set.home.tags.clone() }, &mut plan);
         self.view.require_fresh_for(this, &plan)?;
         self.memory = plan.memory.clone();
         Ok(plan)
     }
+}
+
+/// Only then is the quota worth a read.
+fn wants_instances(plan: &Plan) -> bool {
+    let asks = |action: &Action| {
+        matches!(action, Action::CreateSet { capacity: 1.. } | Action::Grow { .. } | Action::Launch { .. })
+    };
+    plan.actions.iter().any(asks) || plan.waits.iter().any(|wait| matches!(wait, Wait::Shortfall(_)))
 }

@@ -1,8 +1,11 @@
 //! Tells Cluster API which instances exist, and how they are.
 
 use capvmss_api::conditions::{self, Condition, reason};
+use capvmss_api::launch::{Launch, Stage};
+use capvmss_api::market::Priority;
 use capvmss_api::{AzureMachinePool, AzureMachinePoolMachineStatus, Initialization, ObjectReference};
 use capvmss_planner::pool::{NodeHealth, Plan};
+use capvmss_services::arm::Error;
 use capvmss_services::reconciler::Service;
 use capvmss_services::resources::instance::Instance;
 use capvmss_services::resources::scale_set::Observed;
@@ -12,6 +15,7 @@ use super::PoolPass;
 use super::azure_view::AzureView;
 use super::desired::Desired;
 use super::members::{Member, Members};
+use super::placed::Launcher;
 use crate::runtime::{Reported, Stop, Subject, patch_status};
 
 /// Writes `providerIDList` and the status of the pool and its pool machines, all from one complete listing.
@@ -19,6 +23,7 @@ pub async fn instances(
     this: &PoolPass<'_>,
     subject: &mut Subject<'_, AzureMachinePool>,
     view: &AzureView,
+    launcher: &Launcher,
     desired: &Desired,
     members: &Members,
     plan: &Plan,
@@ -39,7 +44,7 @@ pub async fn instances(
         // Never false again, or Cluster API would stop following the list.
         status.ready = Some(true);
         status.initialization = Some(Initialization { provisioned: Some(true) });
-        status.image = observed.image();
+        status.image = observed.image().or_else(|| desired.model.as_ref().ok()?.profile.vm.image.clone());
     }
     let spec = &subject.object.spec;
     let provider_id = observed.map_or_else(|| spec.provider_id.clone(), |_| this.set.id().provider_id());
@@ -51,7 +56,8 @@ pub async fn instances(
     // The others have just been released, or soon will be.
     for (id, member) in members.iter().filter(|(_, member)| member.pool_machine.metadata.deletion_timestamp.is_none()) {
         let instance = observed.and_then(|observed| observed.instances.get(id));
-        let status = pool_machine_status(this, member, observed.zip(instance), revision.as_deref());
+        let status =
+            pool_machine_status(this, member, observed.zip(instance), revision.as_deref(), launcher.error_of(id));
         match patch_status(this.pass.context, &member.pool_machine, &status).await {
             Ok(_) | Err(Stop::Stale) => {}
             Err(stop) => return Err(stop),
@@ -65,6 +71,7 @@ fn pool_machine_status(
     member: &Member,
     listed: Option<(&Observed, &Instance)>,
     revision: Option<&str>,
+    error: Option<&Error>,
 ) -> AzureMachinePoolMachineStatus {
     let mut status = member.pool_machine.stored_status();
     let machine = member.machine.as_deref();
@@ -76,8 +83,17 @@ fn pool_machine_status(
     status.version = machine.map(|machine| machine.status.node_info.kubelet_version.clone()).unwrap_or_default();
     status.latest_model_applied = member.stamp().zip(revision).map(|(stamp, revision)| stamp.revision == revision);
     let not_running = |reason: &str, message: &str| Condition::new(conditions::READY, false, reason, message);
+    let attempt = member.launch.as_ref().filter(|_| member.is_attempt());
     let ready = match listed.map(|(_, instance)| instance) {
-        None => not_running(reason::VM_NOT_FOUND, "the instance no longer exists"),
+        _ if let Some(error) = error => not_running(&error.code, &error.to_string()),
+        None => match attempt {
+            None => not_running(reason::VM_NOT_FOUND, "the instance no longer exists"),
+            Some(Launch { failure: Some(failure), .. }) => not_running(&failure.code, &failure.message),
+            Some(Launch { stage: Stage::Abandoned, .. }) => {
+                not_running(reason::CLEANING_UP, "the launch was called off")
+            }
+            Some(_) => not_running(reason::PROVISIONING, "Azure is creating the instance"),
+        },
         Some(instance) if instance.is_deleting() => not_running(reason::DELETING, "Azure is deleting the instance"),
         Some(Instance { trouble: Some(trouble), .. }) => not_running(&trouble.code, &trouble.to_string()),
         Some(instance) if instance.is_creating() => not_running(reason::PROVISIONING, "Azure is creating the instance"),
@@ -88,7 +104,13 @@ fn pool_machine_status(
         status.provisioning_state.clone_from(&instance.provisioning_state);
         status.instance_name.clone_from(&instance.computer_name);
         status.failure_domain = instance.zone.clone().unwrap_or_default();
-        status.interruptible = observed.is_spot().then_some(true);
+        let is_spot = instance.is_spot || observed.is_spot();
+        status.interruptible = is_spot.then_some(true);
+        (status.vm_size, status.priority) = (instance.size.clone(), Priority::of(is_spot).to_string());
+    } else if let Some(Launch { offering, stage, .. }) = attempt {
+        if *stage == Stage::Abandoned { "Failed" } else { "Creating" }.clone_into(&mut status.provisioning_state);
+        status.failure_domain = offering.zone.clone().unwrap_or_default();
+        (status.vm_size, status.priority) = (offering.size.clone(), offering.priority.to_string());
     }
     status.conditions.retain(|condition| condition.type_ == conditions::READY);
     conditions::set(&mut status.conditions, ready, member.pool_machine.metadata.generation, this.pass.now);

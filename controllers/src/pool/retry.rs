@@ -19,6 +19,10 @@ impl Retry {
         Stop::AzureUntil { error, retry_after }
     }
 
+    pub fn count(&self) -> u32 {
+        self.failures
+    }
+
     pub fn reset(&mut self) {
         *self = Self::default();
     }

@@ -3,26 +3,30 @@
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
+use capvmss_planner::placement::{Cause, Shortfall};
 use capvmss_planner::pool::{Action, Ailment, Plan, Wait};
 
 use super::PoolPass;
 use super::azure_view::AzureView;
 use super::desired::Desired;
 use super::members::Members;
+use super::placed::Launcher;
 use crate::runtime::Stop;
 
 const NAMES_SHOWN: usize = 5;
+const CAUSES_SHOWN: usize = 8;
 
 /// `Ok` if the pool is settled. Otherwise the stop says what it waits for.
 pub fn outcome(
     this: &PoolPass<'_>,
     view: &AzureView,
+    launcher: &Launcher,
     desired: &Desired,
     members: &Members,
     plan: &Plan,
     next_look: Duration,
 ) -> Result<(), Stop> {
-    if let Some(error) = view.writes.errors().next() {
+    if let Some(error) = view.writes.errors().chain(launcher.errors()).next() {
         return Err(Stop::AzureUntil { error: error.clone(), retry_after: next_look });
     }
     let (reason, message) = match &desired.model {
@@ -31,16 +35,24 @@ pub fn outcome(
         Err(stop) if !this.is_deleting() => {
             stop.describe().map(|(reason, message)| (reason.to_owned(), message)).unwrap_or_default()
         }
-        _ if plan.is_settled() && !this.is_deleting() => return Ok(()),
-        _ => progress(this, view, members, plan),
+        _ if plan.is_settled() && launcher.chores().is_empty() && !this.is_deleting() => return Ok(()),
+        _ => progress(this, view, launcher, members, plan),
     };
     Err(Stop::Waiting { reason, message, retry_after: Some(next_look) })
 }
 
-fn progress(this: &PoolPass<'_>, view: &AzureView, members: &Members, plan: &Plan) -> (String, String) {
+fn progress(
+    this: &PoolPass<'_>,
+    view: &AzureView,
+    launcher: &Launcher,
+    members: &Members,
+    plan: &Plan,
+) -> (String, String) {
     let actions = plan.actions.iter().filter_map(describe_action);
     let waits = plan.waits.iter().map(|wait| describe_wait(this, view, members, wait));
-    let mut parts: Vec<(&str, String)> = waits.chain(actions).collect();
+    let chores = launcher.chores().into_iter();
+    let chores = chores.map(|(reason, doing, ids)| (reason, format!("{doing} {}", list(this, &ids, &|_| None))));
+    let mut parts: Vec<(&str, String)> = waits.chain(actions).chain(chores).collect();
     parts.dedup();
     let failed_instance = view.instances().find_map(|instance| instance.trouble.as_ref());
     let reason = match (parts.first(), failed_instance) {
@@ -51,7 +63,7 @@ fn progress(this: &PoolPass<'_>, view: &AzureView, members: &Members, plan: &Pla
     (reason.to_owned(), parts.iter().map(|(_, message)| message.as_str()).collect::<Vec<_>>().join("; "))
 }
 
-fn describe_action(action: &Action) -> Option<(&'static str, String)> {
+fn describe_action(action: &Action) -> Option<(&str, String)> {
     let (reason, message) = match action {
         Action::CreateSet { .. } => (reason::PROVISIONING, "Azure is creating the scale set"),
         Action::UpdateModel => (reason::ROLLING_OUT, "Azure is updating the scale set's model"),
@@ -63,23 +75,39 @@ fn describe_action(action: &Action) -> Option<(&'static str, String)> {
         Action::Track { .. } => (reason::WAITING_FOR_MACHINES, "new instances are getting their Machines"),
         Action::DeleteMachine { .. } | Action::Release { .. } => (reason::SCALING_DOWN, "Machines are being deleted"),
         // A wait says more about these.
-        Action::Grow { .. } | Action::DeleteInstances { .. } => return None,
+        Action::Grow { .. } | Action::Launch { .. } | Action::DeleteInstances { .. } => return None,
     };
     Some((reason, message.to_owned()))
 }
 
-fn describe_wait(this: &PoolPass<'_>, view: &AzureView, members: &Members, wait: &Wait) -> (&'static str, String) {
-    let list = |ids: &[String], detail: &dyn Fn(&str) -> Option<String>| {
-        let name = |id: &String| {
-            format!(
-                "{}{}",
-                this.pool_machine_name(id),
-                detail(id).map(|detail| format!(" ({detail})")).unwrap_or_default()
-            )
-        };
-        let shown = ids.iter().take(NAMES_SHOWN).map(name).collect::<Vec<_>>().join(", ");
-        if ids.len() > NAMES_SHOWN { format!("{shown} and {} more", ids.len() - NAMES_SHOWN) } else { shown }
+/// The first few of these instances, each with its detail if it has one.
+fn list(this: &PoolPass<'_>, ids: &[String], detail: &dyn Fn(&str) -> Option<String>) -> String {
+    let name = |id: &String| {
+        let detail = detail(id).map(|detail| format!(" ({detail})")).unwrap_or_default();
+        format!("{}{detail}", this.pool_machine_name(id))
     };
+    let shown = ids.iter().take(NAMES_SHOWN).map(name).collect::<Vec<_>>().join(", ");
+    if ids.len() > NAMES_SHOWN { format!("{shown} and {} more", ids.len() - NAMES_SHOWN) } else { shown }
+}
+
+fn describe_shortfall(Shortfall { count, causes }: &Shortfall) -> (&str, String) {
+    let describe = |(index, cause): (usize, &Cause)| {
+        let zones = if cause.zones.is_empty() { String::new() } else { format!(" in zone {}", cause.zones.join(", ")) };
+        let until = cause.until.map(|until| format!(", to be tried again at {until:.0}")).unwrap_or_default();
+        // Azure's words are long, and the same for each size.
+        let is_new = cause.until.is_none() || causes.iter().take(index).all(|earlier| earlier.code != cause.code);
+        let message = if is_new { format!(": {}", cause.message) } else { String::new() };
+        format!("{}{zones}{until} ({}{message})", cause.what, cause.code)
+    };
+    let mut tried: Vec<String> = causes.iter().enumerate().take(CAUSES_SHOWN).map(describe).collect();
+    tried
+        .extend(causes.len().checked_sub(CAUSES_SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+    let reason = causes.first().map_or(reason::SCALING_UP, |cause| &cause.code);
+    (reason, format!("Azure cannot give {count} of the instances: {}", tried.join("; ")))
+}
+
+fn describe_wait<'a>(this: &PoolPass<'_>, view: &AzureView, members: &Members, wait: &'a Wait) -> (&'a str, String) {
+    let list = |ids: &[String], detail: &dyn Fn(&str) -> Option<String>| list(this, ids, detail);
     let names = |ids: &[String]| list(ids, &|_| None);
     let trouble = |id: &str| Some(view.observed()?.instances.get(id)?.trouble.as_ref()?.to_string());
     match wait {
@@ -106,6 +134,9 @@ fn describe_wait(this: &PoolPass<'_>, view: &AzureView, members: &Members, wait:
             let when = at.map_or("being replaced".to_owned(), |at| format!("to be replaced from {at:.0}"));
             (reason::REPAIRING, format!("{} {ailment}, {when}: {}", ids.len(), list(ids, &trouble)))
         }
+        Wait::Shortfall(shortfall) => describe_shortfall(shortfall),
+        Wait::Launching { ids } => (reason::SCALING_UP, format!("Azure is creating {}", names(ids))),
+        Wait::Leftovers => (reason::DELETING, "the pool's last NICs and disks are being deleted".to_owned()),
         Wait::SetBusy => (reason::PROVISIONING, "Azure is working on the scale set".to_owned()),
         Wait::Retry => (reason::RETRYING, "a write to Azure will be tried again".to_owned()),
         Wait::Missing { count } => (reason::SCALING_UP, format!("instances still to be made: {count}")),

@@ -20,6 +20,8 @@ pub struct Writes {
     running: HashMap<Work, Running>,
     lanes: BTreeMap<Purpose, Lane>,
     wish: Option<Wish>,
+    /// For want of capacity or quota, since they were last taken.
+    refusals: Vec<Error>,
 }
 
 /// All that the user asks of a set. The revision in the spec stands for the rest of the model.
@@ -82,6 +84,7 @@ impl Writes {
                     (Ok(Progress::Done(_)), _) => {}
                     // Either the operation has failed, or its state could not be read and the token is still there.
                     (Err(error), action) => {
+                        self.note_refusal(&error);
                         let unknown = if work == Work::Set { Purpose::Instances } else { Purpose::Deletes };
                         let failures = &mut self
                             .lanes
@@ -114,8 +117,21 @@ impl Writes {
                 )
             }
             Ok(None) => self.succeeded(action),
-            Err(error) => _ = self.lanes.entry(purpose).or_default().failures.failed(error),
+            Err(error) => {
+                self.note_refusal(&error);
+                self.lanes.entry(purpose).or_default().failures.failed(error);
+            }
         }
+    }
+
+    fn note_refusal(&mut self, error: &Error) {
+        if [Class::Capacity, Class::Quota].contains(&error.class) {
+            self.refusals.push(error.clone());
+        }
+    }
+
+    pub fn take_refusals(&mut self) -> Vec<Error> {
+        std::mem::take(&mut self.refusals)
     }
 
     fn succeeded(&mut self, action: &Action) {
@@ -158,7 +174,14 @@ impl Writes {
     /// Forgets the past of writes that the pool no longer needs.
     pub fn tidy(&mut self, this: &PoolPass<'_>, plan: &Plan) {
         let needs_azure = |wait: &Wait| {
-            matches!(wait, Wait::Retry | Wait::InstancesDeleting { .. } | Wait::SetBusy | Wait::CapacityUnclear { .. })
+            matches!(
+                wait,
+                Wait::Retry
+                    | Wait::Shortfall(_)
+                    | Wait::InstancesDeleting { .. }
+                    | Wait::SetBusy
+                    | Wait::CapacityUnclear { .. }
+            )
         };
         if this.running_work().is_empty()
             && !plan.actions.iter().any(Action::writes_to_azure)

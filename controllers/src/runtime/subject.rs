@@ -135,9 +135,7 @@ impl<'a, K: Reported> Subject<'a, K> {
         }
         let all = K::conditions(&mut self.status);
         // Any others are the Go provider's, and would never be updated.
-        all.retain(|condition| {
-            [conditions::READY, conditions::SPEC_ACCEPTED, conditions::PAUSED].contains(&condition.type_.as_str())
-        });
+        all.retain(|condition| conditions::TYPES.contains(&condition.type_.as_str()));
         conditions::fill_reasons(all);
         let previous_reason = conditions::find(all, conditions::READY).map(|ready| ready.reason.clone());
 

@@ -31,7 +31,8 @@ pub(super) fn join(observation: &Observation) -> Members<'_> {
             unclaimed.remove(instance.id.as_str());
         }
         let mut member = Member { instance, pool_machine, revision: model_revision };
-        member.revision = member.stamp().map(|stamp| stamp.revision.as_str()).or(model_revision);
+        let own_revision = instance.placed.as_ref().map(|placed| placed.revision.as_str());
+        member.revision = member.stamp().map(|stamp| stamp.revision.as_str()).or(own_revision).or(model_revision);
         listed.push(member);
     }
     let orphans = observation.pool_machines.iter().filter(|record| unclaimed.contains_key(record.instance_id.as_str()));
@@ -55,6 +56,14 @@ impl<'a> Member<'a> {
 
     pub fn stamp(&self) -> Option<&'a Stamp> {
         self.pool_machine?.stamp.as_ref().filter(|stamp| stamp.vm_id == self.instance.vm_id)
+    }
+
+    pub fn is_current(&self, revision: Option<&str>) -> bool {
+        self.revision == revision && self.instance.placed.as_ref().is_none_or(|placed| placed.fits)
+    }
+
+    pub fn is_launching(&self) -> bool {
+        self.instance.placed.is_some() && self.instance.vm_id.is_empty()
     }
 
     pub fn machine(&self) -> Option<&'a Machine> {

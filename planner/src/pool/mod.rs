@@ -1,5 +1,6 @@
 //! Plans a pool's next step. The rules that it keeps are in docs/architecture.md.
 
+mod growth;
 mod member;
 mod model;
 mod plan;
@@ -67,7 +68,10 @@ impl Planner<'_> {
     fn create_set(&mut self) {
         match self.spec.replicas.filter(|_| self.spec.revision.is_some()) {
             _ if self.observation.writing => self.wait(Wait::SetBusy),
-            Some(capacity) => self.act(Action::CreateSet { capacity }),
+            Some(wanted) => {
+                let capacity = if self.spec.placed { 0 } else { self.obtainable(wanted) };
+                self.act(Action::CreateSet { capacity });
+            }
             None => self.wait(Wait::Missing { count: self.spec.replicas.unwrap_or(0) }),
         }
     }
@@ -76,6 +80,14 @@ impl Planner<'_> {
         let undrained = |member: &Member| member.phase().is_some_and(|phase| phase != MachinePhase::Drained);
         if self.observation.writing {
             self.wait(Wait::SetBusy);
+        } else if self.spec.placed && !self.members.listed.is_empty() {
+            let ids = self.ids(|member| !undrained(member) && !member.is_deleting_in_azure() && !member.is_launching());
+            if !ids.is_empty() {
+                self.act(Action::DeleteInstances { ids });
+            }
+            self.wait_for(self.ids(|member| !undrained(member)), |ids| Wait::InstancesDeleting { ids });
+        } else if self.observation.has_leftovers {
+            self.wait(Wait::Leftovers);
         } else if self.observation.set.is_some() && !self.members.listed.iter().any(undrained) {
             self.act(Action::DeleteSet);
         }
@@ -83,7 +95,7 @@ impl Planner<'_> {
 
     fn report_health(&mut self, set: &ScaleSet) {
         let repairs = &self.plan.memory.repairs;
-        let is_current = |member: &Member| member.revision == set.revision.as_deref();
+        let is_current = |member: &Member| member.is_current(set.revision.as_deref());
         let outdated = count(self.members.listed.iter().filter(|member| member.is_staying() && !is_current(member)));
         // A new instance gets its time to join, unless its forerunners have failed to.
         let stalled = self.ids(|member| {
@@ -119,7 +131,7 @@ impl Planner<'_> {
                 None => {}
             }
         }
-        self.plan.replan_at = times.into_iter().filter(|at| *at > self.now).min();
+        self.plan.replan_at = times.into_iter().chain(self.plan.replan_at).filter(|at| *at > self.now).min();
         self.plan.waits.extend(cases.into_iter().map(|((ailment, _), (ids, at))| Wait::Repair { ailment, ids, at }));
         self.wait_for(unready, |ids| Wait::Nodes { ids });
         self.wait_for(stalled, |ids| Wait::Stalled { ids });
@@ -133,7 +145,7 @@ impl Planner<'_> {
             self.spec.revision.as_deref().or(self.observation.set.as_ref().and_then(|set| set.revision.as_deref()));
         let staying = self.members.listed.iter().filter(|member| member.is_staying());
         self.plan.counts = Counts {
-            up_to_date: count(staying.clone().filter(|member| member.revision == wanted)),
+            up_to_date: count(staying.clone().filter(|member| member.is_current(wanted))),
             available: count(staying.filter(|member| member.health() == NodeHealth::Ready)),
         };
     }

@@ -6,6 +6,7 @@ use capvmss_api::{DeletePolicy, Replacing};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Memory;
+use crate::placement::Market;
 
 /// What the user wants.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +15,8 @@ pub struct Spec {
     pub replicas: Option<u32>,
     /// Something else sets the capacity in Azure, and `replicas` only gives the size to start with.
     pub scaled_outside: bool,
+    /// We make each VM, and the set has no capacity that a write could get wrong.
+    pub placed: bool,
     pub max_surge: u32,
     pub max_unavailable: u32,
     pub delete_policy: DeletePolicy,
@@ -43,6 +46,10 @@ pub struct Observation {
     /// These writes have failed and must wait, so others that they normally precede go ahead.
     pub push_is_backing_off: bool,
     pub update_in_place_is_backing_off: bool,
+    /// `None` while no instance can be made, or nothing is known of the pool's size.
+    pub market: Option<Market>,
+    /// A pool with placement may still have VMs, NICs or disks besides its instances.
+    pub has_leftovers: bool,
     /// From the last plan.
     pub memory: Memory,
 }
@@ -89,6 +96,18 @@ pub struct Instance {
     pub state: InstanceState,
     /// It is on an older model, and can be brought to the latest without a restart.
     pub can_take_latest_model: bool,
+    /// `None` unless its pool has placement.
+    pub placed: Option<Placed>,
+}
+
+/// An instance that we make ourselves. It is listed from the start of its launch, and has a VM ID from its end.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placed {
+    pub revision: String,
+    /// Whether the spec still allows its size, zone and priority.
+    pub fits: bool,
+    /// Zero for the pool's first choice.
+    pub fallback_rank: u32,
 }
 
 impl Instance {

@@ -1,9 +1,11 @@
 //! What the planner answers.
 
 use capvmss_api::Replacing;
+use capvmss_api::market::Offering;
 use jiff::Timestamp;
 
 use super::{Ailment, Memory, Stamp};
+use crate::placement::Shortfall;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -47,6 +49,10 @@ pub enum Action {
         capacity: u32,
         replacing: Replacing,
     },
+    /// Record a new instance for each offering. Its resources are made from that record.
+    Launch {
+        offerings: Vec<Offering>,
+    },
     /// Store another [`super::ScaleSet::replacing`], and leave the capacity alone.
     Retarget {
         replacing: Replacing,
@@ -83,7 +89,11 @@ impl Action {
     pub fn writes_to_azure(&self) -> bool {
         !matches!(
             self,
-            Self::Track { .. } | Self::DeleteMachine { .. } | Self::Release { .. } | Self::SetReplicas { .. }
+            Self::Launch { .. }
+                | Self::Track { .. }
+                | Self::DeleteMachine { .. }
+                | Self::Release { .. }
+                | Self::SetReplicas { .. }
         )
     }
 
@@ -107,6 +117,8 @@ pub enum Wait {
     },
     /// A set that is scaled outside replaces an instance only by first adding one.
     NeedsSurge,
+    /// Azure lacks the capacity or the quota.
+    Shortfall(Shortfall),
     Outdated {
         count: u32,
     },
@@ -118,6 +130,10 @@ pub enum Wait {
     /// The pool lacks this many sound instances of its revision.
     Missing {
         count: u32,
+    },
+    /// We are making these instances' NICs and VMs.
+    Launching {
+        ids: Vec<String>,
     },
     InstancesDeleting {
         ids: Vec<String>,
@@ -144,6 +160,8 @@ pub enum Wait {
     Nodes {
         ids: Vec<String>,
     },
+    /// A set is deleted only after all that we made for it.
+    Leftovers,
     /// Azure is working on the set.
     SetBusy,
     /// A write has failed, and the controller is backing off before it repeats it.

@@ -58,7 +58,7 @@ impl Planner<'_> {
         let staying: Vec<&Member> = self.members.listed.iter().filter(|member| member.is_staying()).collect();
         let Memory { repairs, rebalance } = self.plan.memory.clone();
         let is_condemned = |member: &Member| {
-            member.revision != set.revision.as_deref()
+            !member.is_current(set.revision.as_deref())
                 || repairs.case(member).is_some_and(|case| case.given_up)
                 || rebalance.is_moving(member)
         };
@@ -84,8 +84,12 @@ impl Planner<'_> {
             return self.replace_one_for_one(&choice.victims, &replacing, unwanted.collect(), missing);
         }
         self.delete_machines(&choice.victims);
-        let capacity = listed.saturating_add(missing).min(replicas.saturating_add(self.spec.max_surge));
-        (capacity > listed).then(|| Action::Grow { capacity, replacing: Replacing::default() })
+        let wanted = missing.min(replicas.saturating_add(self.spec.max_surge).saturating_sub(listed));
+        if self.spec.placed {
+            return self.launch(wanted, staying.iter().copied().filter(|member| !is_condemned(member)));
+        }
+        let added = self.obtainable(wanted);
+        (added > 0).then(|| Action::Grow { capacity: listed + added, replacing: Replacing::default() })
     }
 
     fn replace_one_for_one(

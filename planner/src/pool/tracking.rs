@@ -24,7 +24,7 @@ impl Planner<'_> {
                     || self.members.orphans.iter().any(|orphan| orphan.instance_id == id));
             match member.phase() {
                 Some(MachinePhase::Live) if is_going => self.act(Action::DeleteMachine { id }),
-                _ if is_going => {}
+                _ if is_going || member.is_launching() => {}
                 // Nothing has drained this instance, so it stays.
                 None if member.pool_machine_is_deleting() => self.act(Action::Release { id }),
                 _ if member.stamp().is_some() && member.machine().is_some() => {}
@@ -40,6 +40,7 @@ impl Planner<'_> {
                 },
             }
         }
+        self.wait_for(self.ids(|member| member.is_launching()), |ids| Wait::Launching { ids });
         self.wait_for(awaited, |ids| Wait::Machines { ids });
 
         let orphans = self.members.orphans.iter().filter(|orphan| !orphan.deleting && orphan.phase().is_some());

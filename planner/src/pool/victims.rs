@@ -81,7 +81,8 @@ impl Selection<'_> {
     }
 }
 
-/// The eligible member to remove first: the least healthy, then from the fullest zone, then by the delete policy.
+/// The eligible member to remove first: the least healthy, then the furthest fallback, then from the fullest zone,
+/// then by the delete policy.
 fn best(left: &[&Member], eligible: &dyn Fn(&Member) -> bool) -> Option<usize> {
     let mut per_zone: BTreeMap<Option<&str>, usize> = BTreeMap::new();
     for member in left {
@@ -94,7 +95,12 @@ fn best(left: &[&Member], eligible: &dyn Fn(&Member) -> bool) -> Option<usize> {
             NodeHealth::Unknown => 1,
             NodeHealth::Ready => 2,
         };
-        (health, !member.is_under_pressure(), Reverse(per_zone.get(&member.instance.zone.as_deref()).copied()))
+        let fallback = member.instance.placed.as_ref().map(|placed| placed.fallback_rank);
+        (
+            health,
+            !member.is_under_pressure(),
+            Reverse((fallback, per_zone.get(&member.instance.zone.as_deref()).copied())),
+        )
     };
     candidates.min_by_key(|(_, member)| rank(member)).map(|(index, _)| index)
 }

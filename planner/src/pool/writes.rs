@@ -47,7 +47,8 @@ impl Planner<'_> {
             return Some(Action::UpdateInPlace);
         }
         // An instance that is first seen after a new model is taken to have its revision.
-        let all_are_stamped = self.members.listed.iter().all(|member| member.stamp().is_some() || !member.is_staying());
+        let all_are_stamped = self.spec.placed
+            || self.members.listed.iter().all(|member| member.stamp().is_some() || !member.is_staying());
         let (write, needs_whole_listing) = match resize {
             _ if self.spec.revision != set.revision => (all_are_stamped.then_some(Action::UpdateModel)?, true),
             // A zone comes before the instances that are to use it. Tags come after, as a policy may keep undoing them.
@@ -87,7 +88,7 @@ impl Planner<'_> {
         self.observation.writing
             || self.observation.instance_deletes == Deletes::Running
             || set.busy_since.is_some_and(is_recent)
-            || self.members.listed.iter().any(|member| is_being_deleted(member.instance.state))
+            || (!self.spec.placed && self.members.listed.iter().any(|member| is_being_deleted(member.instance.state)))
     }
 
     /// Whether the set may have instances that the listing does not show yet.

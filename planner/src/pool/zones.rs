@@ -19,6 +19,10 @@ pub(super) struct Rebalance {
 impl Rebalance {
     /// `members` are all listed instances.
     pub fn review(&self, spec: &Spec, set: &ScaleSet, members: &[Member]) -> Self {
+        // We choose a placed instance's zone, and count only those that stay.
+        if spec.placed {
+            return Self::default();
+        }
         let staying = || members.iter().filter(|member| member.is_staying());
         if staying().any(|member| member.revision != set.revision.as_deref()) {
             return Self { follows_rollout: true, moving: BTreeSet::new() };

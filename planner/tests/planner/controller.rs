@@ -55,6 +55,18 @@ impl Controller {
             false if world.now < self.deleting_until => Deletes::Running,
             false => Deletes::Idle,
         };
+        if world.spec.placed {
+            // Launches are recorded in Kubernetes, so they are known without a read of Azure.
+            let market = world.market();
+            let placed = |vm: &Vm| {
+                let fallback_rank = market.fallback_rank(vm.offering.as_ref().unwrap());
+                let placed = Some(Placed { revision: vm.revision.clone(), fits: world.fits(vm), fallback_rank });
+                Instance { placed, ..vm.instance.clone() }
+            };
+            observation.instances = world.vms.iter().map(placed).collect();
+            observation.set.iter_mut().for_each(|set| (set.capacity, set.join_data_is_stale) = (0, false));
+            observation.market = world.spec.revision.is_some().then_some(market);
+        }
         plan(&world.spec, &observation, world.now, 7)
     }
 
@@ -93,11 +105,24 @@ fn execute(world: &mut World, action: &Action) {
     let position = |world: &World, id: &str| world.vms.iter().position(|vm| vm.instance.id == id);
     match action.clone() {
         Action::CreateSet { capacity } => {
-            assert!(world.set.is_none() && capacity == replicas);
+            assert!(world.set.is_none() && capacity == if spec.placed { 0 } else { replicas });
             world.set = Some(Set { revision: spec.revision.unwrap(), token: world.token, ..Set::default() });
             world.raise_capacity(capacity);
         }
+        Action::Launch { offerings } => {
+            assert!(
+                (world.vms.len() + offerings.len()) as u32 <= replicas + spec.max_surge,
+                "more than the surge allows"
+            );
+            let market = world.market();
+            for offering in offerings {
+                let candidate = market.candidates.iter().find(|candidate| candidate.is_for(&offering)).unwrap();
+                assert!(!market.blocks.covers(candidate, offering.zone.as_deref(), world.now), "a blocked offering");
+                world.launch(offering);
+            }
+        }
         Action::Grow { capacity, replacing } => {
+            assert!(!spec.placed, "a set without a profile has no capacity");
             assert!(capacity >= world.live().count() as u32, "a capacity below the live count");
             assert!(capacity <= replicas + spec.max_surge, "more instances than the surge allows");
             let set = world.set.as_mut().unwrap();
@@ -121,11 +146,8 @@ fn execute(world: &mut World, action: &Action) {
         }
         Action::DeleteInstances { ids } => {
             for index in ids.iter().map(|id| position(world, id).unwrap()).collect::<Vec<_>>() {
-                assert_eq!(
-                    world.machine(&world.vms[index]).map(|machine| machine.phase),
-                    Some(MachinePhase::Drained),
-                    "an undrained delete"
-                );
+                let phase = world.machine(&world.vms[index]).map(|machine| machine.phase);
+                assert!(phase.map_or(spec.deleting, |phase| phase == MachinePhase::Drained), "an undrained delete");
                 world.start_deleting(index);
             }
         }
@@ -136,9 +158,11 @@ fn execute(world: &mut World, action: &Action) {
                         .live()
                         .all(|vm| world.machine(vm).is_none_or(|machine| machine.phase == MachinePhase::Drained))
             );
+            assert!(!spec.placed || world.vms.is_empty(), "Azure keeps a set that has attached VMs");
             (world.set, world.vms) = (None, Vec::new());
         }
         Action::Track { id, stamp } => {
+            assert!(!stamp.vm_id.is_empty(), "a Machine for an attempt");
             let vm = world.vms.iter().find(|vm| vm.instance.vm_id == stamp.vm_id);
             assert!(vm.is_none_or(|vm| vm.revision == stamp.revision), "a wrong revision is recorded");
             world
@@ -191,10 +215,15 @@ fn judge_removal(world: &World, index: usize) {
     } else {
         assert!(world.available() > replicas.saturating_sub(world.spec.max_unavailable), "too few Nodes are left");
     }
-    let is_sound =
-        vm.revision == set.revision && vm.instance.state == InstanceState::Running && !machine.failed_health_check;
+    let is_sound = vm.revision == set.revision
+        && world.fits(vm)
+        && vm.instance.state == InstanceState::Running
+        && !machine.failed_health_check;
     let size = |zone: &str| world.staying().filter(|other| other.instance.zone.as_deref() == Some(zone)).count();
     let crowds_its_zone =
         vm.instance.zone.as_deref().is_some_and(|own| world.zones.iter().any(|zone| size(own) > size(zone) + 1));
-    assert!(!is_sound || is_surplus || crowds_its_zone, "a sound instance is removed needlessly");
+    assert!(
+        !is_sound || is_surplus || (crowds_its_zone && !world.spec.placed),
+        "a sound instance is removed needlessly"
+    );
 }

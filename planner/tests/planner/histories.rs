@@ -7,9 +7,9 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::controller::Controller;
-use crate::world::{BROKEN, World};
+use crate::world::{BROKEN, SIZES, World};
 
-const HISTORIES: u64 = 3000;
+const HISTORIES: u64 = 4000;
 
 #[test]
 fn every_history_keeps_the_rules_converges_and_then_stays_put() {
@@ -27,11 +27,13 @@ fn every_history_keeps_the_rules_converges_and_then_stays_put() {
 
 fn play(seed: u64) -> World {
     let rng = &mut StdRng::seed_from_u64(seed);
-    let scaled_outside = rng.random_bool(0.3);
+    let placed = seed.is_multiple_of(4);
+    let scaled_outside = !placed && rng.random_bool(0.3);
     let (surge, unavailable) =
         *[(1, 0), (2, 0), (1, 1), (3, 2), (0, 1), (0, 2)][..if scaled_outside { 4 } else { 6 }].choose(rng).unwrap();
     let mut world = World::new(rng.random_range(0..7), surge, unavailable);
     (world.spec.scaled_outside, world.reuses_ids, world.reads_lag) = (scaled_outside, rng.random(), rng.random());
+    world.spec.placed = placed;
     world.spec.delete_policy = *[DeletePolicy::Oldest, DeletePolicy::Newest, DeletePolicy::Random].choose(rng).unwrap();
     world.zones.truncate(rng.random_range(0..6));
     let mut controller = Controller::default();
@@ -51,6 +53,7 @@ fn play(seed: u64) -> World {
     (world.workload_down, controller.deletes_fail, world.spec.deleting) = (false, false, rng.random_bool(0.15));
     world.spec.revision = Some((*["first", "last"].choose(rng).unwrap()).into());
     world.is_out_of_stock = false;
+    world.sold_out.retain(|size| *size != SIZES[2]);
     // An unready Node is the provider's to replace only if a health check has marked it.
     let is_marked = |id: &str| {
         world
@@ -81,7 +84,9 @@ fn play(seed: u64) -> World {
 }
 
 fn disturb(world: &mut World, controller: &mut Controller, rng: &mut StdRng) {
-    let live: Vec<usize> = (0..world.vms.len()).filter(|index| !world.vms[*index].is_deleting()).collect();
+    let live: Vec<usize> = (0..world.vms.len())
+        .filter(|index| !world.vms[*index].is_deleting() && !world.vms[*index].instance.vm_id.is_empty())
+        .collect();
     match (rng.random_range(0..19), live.choose(rng).copied()) {
         (0 | 1, _) if world.spec.scaled_outside && world.set.is_some() => {
             world.raise_capacity((live.len() as u32 + rng.random_range(1..3)).min(9))
@@ -92,6 +97,10 @@ fn disturb(world: &mut World, controller: &mut Controller, rng: &mut StdRng) {
                 [Some("first"), Some("second"), Some("third"), Some(BROKEN), None].choose(rng).unwrap().map(Into::into)
         }
         (4, _) => *controller = Controller::default(),
+        (5, _) if world.spec.placed => {
+            world.unlisted = SIZES[..2].iter().copied().filter(|_| rng.random_bool(0.3)).collect();
+            world.sold_out = SIZES.into_iter().filter(|_| rng.random()).collect();
+        }
         (5, _) => world.token += 1,
         (6, _) => world.workload_down = rng.random_bool(0.4),
         (7, _) => {

@@ -2,6 +2,7 @@
 
 mod controller;
 mod histories;
+mod placement;
 mod revisions;
 mod scenarios;
 mod sizes;

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use capvmss_api::Replacing;
-
+use capvmss_api::market::{Offering, Priority};
+use capvmss_planner::placement::{Blocks, Candidate, Market};
 use capvmss_planner::pool::*;
 use jiff::{SignedDuration, Timestamp};
 
+pub const SIZES: [&str; 3] = ["first", "second", "third"];
 pub const BROKEN: &str = "broken";
 const BOOT_TIME: SignedDuration = SignedDuration::from_secs(80);
 
@@ -20,6 +22,8 @@ pub struct Vm {
     pub token: u32,
     /// Listings omit it until then.
     pub listed_from: Timestamp,
+    /// Only in a pool with placement.
+    pub offering: Option<Offering>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,6 +54,10 @@ pub struct World {
     pub reads_lag: bool,
     /// Growth is accepted, and leaves no instance.
     pub is_out_of_stock: bool,
+    /// With placement: the sizes that the spec leaves out, those that Azure lacks, and what the controller has learned.
+    pub unlisted: Vec<&'static str>,
+    pub sold_out: Vec<&'static str>,
+    pub blocks: Blocks,
     pub made: u32,
     pub removed: u32,
 }
@@ -124,7 +132,7 @@ impl World {
                 .min_by_key(|zone| self.live().filter(|vm| vm.instance.zone.as_deref() == Some(zone)).count());
             let (vm_id, zone, state) = (format!("{:08x}-vm", self.made), zone.map(Into::into), InstanceState::Creating);
             let instance =
-                Instance { id: id.to_string(), vm_id, zone, created: self.now, state, can_take_latest_model: false };
+                Instance { id: id.to_string(), vm_id, zone, created: self.now, state, ..Instance::default() };
             let listed_from = self.now + SignedDuration::from_secs(if self.reads_lag { 45 } else { 0 });
             self.vms.push(Vm {
                 instance,
@@ -132,9 +140,62 @@ impl World {
                 node: None,
                 token,
                 listed_from,
+                offering: None,
             });
             self.made += 1;
         }
+    }
+
+    pub fn market(&self) -> Market {
+        let zones = self.zones.iter().map(|zone| Some((*zone).to_owned()));
+        let zones: Vec<_> = if self.zones.is_empty() { vec![None] } else { zones.collect() };
+        let candidate = |size: &str| Candidate {
+            size: size.into(),
+            family: size.into(),
+            vcpus: 2,
+            priority: Priority::Regular,
+            zones: zones.clone(),
+        };
+        let candidates = SIZES.into_iter().filter(|size| !self.unlisted.contains(size)).map(candidate).collect();
+        Market { candidates, blocks: self.blocks.clone(), room: 3, ..Market::default() }
+    }
+
+    pub fn fits(&self, vm: &Vm) -> bool {
+        vm.offering.as_ref().is_none_or(|offering| !self.unlisted.contains(&offering.size.as_str()))
+    }
+
+    /// It has no VM ID until its launch has ended well.
+    pub fn launch(&mut self, offering: Offering) {
+        let (id, zone, state) = (self.made.to_string(), offering.zone.clone(), InstanceState::Creating);
+        self.vms.push(Vm {
+            instance: Instance { id, zone, created: self.now, state, ..Instance::default() },
+            revision: self.spec.revision.clone().unwrap(),
+            node: None,
+            token: self.set.as_ref().unwrap().token,
+            listed_from: self.now,
+            offering: Some(offering),
+        });
+        self.made += 1;
+    }
+
+    fn end_launches(&mut self, proceeds: &mut impl FnMut() -> bool) {
+        let market = self.market();
+        self.vms.retain_mut(|vm| {
+            let Some(offering) = vm.offering.as_ref().filter(|_| vm.instance.vm_id.is_empty() && proceeds()) else {
+                return true;
+            };
+            let tried = market.candidates.iter().find(|candidate| candidate.is_for(offering));
+            if let Some(tried) =
+                tried.filter(|_| self.is_out_of_stock || self.sold_out.contains(&offering.size.as_str()))
+            {
+                let (code, message) = ("ZonalAllocationFailed".into(), String::new());
+                let failure = capvmss_api::launch::Failure { code, message, time: self.now };
+                self.blocks.learn(tried, offering.zone.as_deref(), &failure, SignedDuration::from_mins(10));
+                return false;
+            }
+            vm.instance.vm_id = format!("{:0>8}-vm", vm.instance.id);
+            !self.spec.deleting
+        });
     }
 
     pub fn start_deleting(&mut self, index: usize) {
@@ -149,10 +210,11 @@ impl World {
     /// Lets time pass. Each piece of work under way gets on if `proceeds` says so.
     pub fn tick(&mut self, mut proceeds: impl FnMut() -> bool) {
         self.now += SignedDuration::from_secs(20);
+        self.end_launches(&mut proceeds);
         let before = self.vms.len();
         self.vms.retain(|vm| !(vm.is_deleting() && proceeds()));
         self.removed += (before - self.vms.len()) as u32;
-        for vm in self.vms.iter_mut().filter(|_| proceeds()) {
+        for vm in self.vms.iter_mut().filter(|vm| !vm.instance.vm_id.is_empty() && proceeds()) {
             match vm.instance.state {
                 InstanceState::Creating => vm.instance.state = InstanceState::Running,
                 InstanceState::Running
@@ -201,7 +263,9 @@ impl World {
             (!self.spec.scaled_outside || set.token == self.token) && !set.tags_differ && !set.zones_differ
         }) && [self.vms.len() as u32, self.records.len() as u32, self.available(), self.replicas()] == [replicas; 4]
             && self.vms.iter().all(|vm| {
-                Some(&vm.revision) == self.spec.revision.as_ref() && vm.instance.state == InstanceState::Running
+                Some(&vm.revision) == self.spec.revision.as_ref()
+                    && vm.instance.state == InstanceState::Running
+                    && self.fits(vm)
             })
     }
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::{Class, Error, Resource, ResourceId};
+use super::{Budget, Class, Error, Resource, ResourceId};
 use crate::credentials::{Credential, root_cause};
 
 const MAX_REPLY_BYTES: usize = 128 << 20;
@@ -22,6 +22,7 @@ pub struct Arm {
     http: reqwest::Client,
     endpoint: Url,
     credential: Arc<Credential>,
+    budget: Arc<Budget>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,8 +67,13 @@ struct Page<T> {
 }
 
 impl Arm {
-    pub(crate) fn new(http: reqwest::Client, endpoint: Url, credential: Arc<Credential>) -> Self {
-        Self { http, endpoint, credential }
+    pub(crate) fn new(http: reqwest::Client, endpoint: Url, credential: Arc<Credential>, budget: Arc<Budget>) -> Self {
+        Self { http, endpoint, credential, budget }
+    }
+
+    /// How many instances can be worked on now, with room left for everything else in the subscription.
+    pub fn spare_steps(&self, subscription: &str) -> usize {
+        self.budget.spare_steps(subscription)
     }
 
     pub fn endpoint(&self) -> &Url {
@@ -181,6 +187,7 @@ impl Arm {
             }
             reply.body.extend_from_slice(&chunk);
         }
+        self.budget.note(method, url, &reply);
         let (path, status, request_id) = (url.path(), reply.status, reply.header("x-ms-request-id"));
         if method == Method::GET {
             tracing::debug!(%method, path, status, request_id, "Azure read");

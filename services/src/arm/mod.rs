@@ -1,11 +1,13 @@
 //! The client of Azure Resource Manager.
 
+mod budget;
 mod client;
 mod error;
 mod operation;
 mod resource;
 mod resource_id;
 
+pub(crate) use budget::Budget;
 pub use client::{Arm, Precondition, Reply, Write};
 pub use error::{Class, Error};
 pub use operation::{Poll, ResumeToken};

@@ -6,7 +6,9 @@ use serde::Deserialize;
 use capvmss_api::conditions::reason;
 use capvmss_api::json;
 
+use super::scale_set::REVISION_TAG;
 use crate::arm::{Class, Error, Resource, State};
+use crate::tags;
 
 /// One instance of a scale set, with only the fields that the provider uses.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -16,7 +18,12 @@ pub struct Instance {
     /// Empty if Azure has not given it yet.
     pub vm_id: String,
     pub computer_name: String,
+    pub size: String,
     pub zone: Option<String>,
+    /// A Uniform set's instance does not say.
+    pub is_spot: bool,
+    /// From its own tag.
+    pub revision: Option<String>,
     pub created: Option<Timestamp>,
     pub provisioning_state: String,
     /// Why it does not run, if it has failed or been stopped.
@@ -44,7 +51,10 @@ impl TryFrom<Resource> for Instance {
             id: id.to_owned(),
             vm_id: instance.text("/properties/vmId").to_lowercase(),
             computer_name: instance.text("/properties/osProfile/computerName").to_owned(),
+            size: size.to_owned(),
             zone: instance.zones().into_iter().next(),
+            is_spot: instance.text("/properties/priority") == "Spot",
+            revision: tags::find(&instance.tags(), REVISION_TAG).map(str::to_owned),
             created: instance.text("/properties/timeCreated").parse().ok(),
             provisioning_state: instance.provisioning_state().to_owned(),
             trouble: trouble(&instance),
@@ -81,6 +91,12 @@ pub fn trouble(vm: &Resource) -> Option<Error> {
         .or_else(|| stopped_as(vm).map(|power| (reason::VM_NOT_RUNNING, format!("the VM is {power}"))))
         .or_else(|| (vm.state() == State::Failed).then(|| ("ProvisioningFailed", "Azure gave no cause".to_owned())))?;
     Some(Error::new(Class::Invalid, code, message))
+}
+
+/// Whether a VM has been given a host and started, whatever its provisioning state.
+pub fn is_powered(vm: &Resource) -> bool {
+    let statuses = vm.items("/properties/instanceView/statuses");
+    statuses.iter().any(|status| status["code"] == "PowerState/running" || status["code"] == "PowerState/starting")
 }
 
 fn stopped_as(vm: &Resource) -> Option<&str> {

@@ -25,6 +25,7 @@ pub mod scale_set;
 mod scale_set_listing;
 mod scale_set_model;
 pub mod security_group;
+pub mod service_pools;
 pub mod subnet;
 pub mod vm;
 mod vm_profile;
@@ -38,7 +39,7 @@ use serde_json::{Value, json};
 use crate::arm::{Arm, Error, ResourceId};
 use crate::tags::Tags;
 
-const COMPUTE_API_VERSION: &str = "2024-07-01";
+pub(crate) const COMPUTE_API_VERSION: &str = "2024-07-01";
 const NETWORK_API_VERSION: &str = "2024-03-01";
 
 /// What all resources of one owner have in common.

@@ -7,8 +7,7 @@ use capvmss_api::Replacing;
 use serde_json::{Value, json};
 
 pub use super::scale_set_listing::Observed;
-pub use super::scale_set_model::Model;
-use super::scale_set_model::REVISION_TAG;
+pub use super::scale_set_model::{Model, REVISION_TAG};
 use super::{BootstrapData, COMPUTE_API_VERSION, Home};
 use crate::arm::{Arm, Error, Method, Precondition, Resource, ResourceId, Write};
 use crate::login;
@@ -25,6 +24,8 @@ pub struct ScaleSet<'a> {
     pub home: &'a Home,
     pub name: &'a str,
     pub flexible: bool,
+    /// It has no VM profile, and we make each of its VMs.
+    pub placed: bool,
 }
 
 /// The two kinds of operation that can run on a set at once.
@@ -97,6 +98,20 @@ impl ScaleSet<'_> {
         self.write(reconciler, Method::PUT, body, &self.model_tags(model, bootstrap), None).await
     }
 
+    /// Creates a set without a profile, or gives the `live` one the revision that new VMs are to have.
+    pub async fn write_without_profile(
+        &self,
+        reconciler: &Reconciler<'_>,
+        model: &Model,
+        live: Option<&Resource>,
+    ) -> Result<Option<Duration>, Error> {
+        let (method, body) = match live {
+            None => (Method::PUT, model.body_without_profile()),
+            Some(_) => (Method::PATCH, json!({})),
+        };
+        self.write(reconciler, method, body, &self.wanted_tags().with(REVISION_TAG, &model.revision), live).await
+    }
+
     pub async fn update_model(
         &self,
         reconciler: &Reconciler<'_>,
@@ -123,7 +138,7 @@ impl ScaleSet<'_> {
             return self.write(reconciler, Method::PATCH, json!({}), &tags, Some(live)).await;
         }
         let mut body = json!({"zones": model.zones});
-        if model.zones.len() > 1 {
+        if model.zones.len() > 1 && !self.placed {
             body["properties"] = json!({"zoneBalance": model.zone_balance.unwrap_or(false)});
         }
         self.write(reconciler, Method::PUT, body, &tags, Some(live)).await
@@ -254,7 +269,7 @@ impl ScaleSet<'_> {
             body["tags"] = json!(tags);
         }
         if method == Method::PUT {
-            body["location"] = json!(self.home.location);
+            body = self.home.place(body);
         }
         let url = reconciler.arm.url(self.id().segments(), COMPUTE_API_VERSION, &[])?;
         self.start(reconciler, Work::Set, &Write { method, url, body: Some(body), precondition }).await

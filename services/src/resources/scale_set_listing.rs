@@ -24,7 +24,11 @@ pub struct Observed {
 }
 
 impl Observed {
+    /// A set without a profile has as many instances as we have made.
     pub fn capacity(&self) -> Option<u32> {
+        if self.set.text("/properties/orchestrationMode") == "Flexible" && !self.set.at(PROFILE).is_object() {
+            return self.instances.len().try_into().ok();
+        }
         self.set.at("/sku/capacity").as_u64()?.try_into().ok()
     }
 
@@ -75,13 +79,21 @@ impl ScaleSet<'_> {
         }
     }
 
-    /// Whether the set itself would give an instance this ID. A VM that someone attaches to a Flexible set has another.
+    /// Whether the set, or we in its place, would give an instance this ID.
+    /// A VM that someone attaches to a Flexible set has another.
     pub fn could_have(&self, instance: &str) -> bool {
         if !self.flexible {
             return instance.parse::<u64>().is_ok();
         }
-        let suffix = instance.strip_prefix(self.name).and_then(|rest| rest.strip_prefix('_'));
+        let suffix =
+            instance.strip_prefix(self.name).and_then(|rest| rest.strip_prefix(if self.placed { '-' } else { '_' }));
         suffix.is_some_and(|suffix| !suffix.is_empty() && suffix.bytes().all(|digit| digit.is_ascii_hexdigit()))
+    }
+
+    /// A name for a VM that we make. It is also its host name, of which Windows allows fifteen characters.
+    pub fn new_instance_id(&self, is_windows: bool) -> String {
+        let digits = uuid::Uuid::new_v4().simple().to_string();
+        format!("{}-{}", self.name, &digits[..if is_windows { 5 } else { 8 }])
     }
 
     /// Reads the set and then lists it. A listing can lag, or skip an item as its pages shift, so each of `expected`
@@ -114,6 +126,10 @@ impl ScaleSet<'_> {
                 reason::IMMUTABLE_FIELD,
                 "has another mode than spec.orchestrationMode; set that back",
             ));
+        }
+        if self.flexible && set.at(PROFILE).is_object() == self.placed {
+            let message = "was made for a pool that differs in having spec.placement; give this pool another name";
+            return Err(Error::new(Class::Invalid, reason::IMMUTABLE_FIELD, message));
         }
         let url = if self.flexible {
             let filter = format!("'virtualMachineScaleSet/id' eq '{}'", self.id().to_string().replace('\'', "''"));

@@ -14,8 +14,8 @@ use super::{BootstrapData, NodeProfile};
 use crate::arm::{Resource, ResourceId};
 use crate::tags;
 
-/// The revision of the set's model.
-pub(super) const REVISION_TAG: &str = "capvmss-revision";
+/// The revision of a set's model, or of a VM that we made for a set without one.
+pub const REVISION_TAG: &str = "capvmss-revision";
 pub(super) const PROFILE: &str = "/properties/virtualMachineProfile";
 /// Settings of the VM profile that stay on until they are sent as false.
 const SWITCHES: [&[&str]; 4] = [
@@ -84,6 +84,18 @@ impl Model {
             body["properties"]["virtualMachineProfile"]["extensionProfile"]["extensions"] = json!(extensions);
         }
         body
+    }
+
+    /// A set without a VM profile, which only groups the VMs that we make.
+    pub(super) fn body_without_profile(&self) -> Value {
+        compact(&json!({
+            "zones": self.zones,
+            "properties": {
+                "orchestrationMode": "Flexible",
+                "singlePlacementGroup": false,
+                "platformFaultDomainCount": self.fault_domains.unwrap_or(1),
+            },
+        }))
     }
 
     fn extensions(&self) -> Vec<Value> {
@@ -202,7 +214,8 @@ impl Model {
         let drops_zone = live.zones().iter().any(|zone| !self.zones.contains(zone));
         let mut fields = if drops_zone { vec!["MachinePool spec.failureDomains (to drop a zone)"] } else { Vec::new() };
         // A set that is adopted as it is needs no new model.
-        if tags::find(&live.tags(), REVISION_TAG).is_some_and(|revision| revision != self.revision) {
+        let needs_model = tags::find(&live.tags(), REVISION_TAG).is_some_and(|revision| revision != self.revision);
+        if needs_model && live.at(PROFILE).is_object() {
             fields.extend(self.model_conflicts(live));
         }
         let count = live.at("/properties/platformFaultDomainCount");

@@ -59,6 +59,7 @@ impl Rig {
             cloud: CloudOverrides { authority: url.clone(), resource_manager: url.clone(), audience: None },
             extra_roots: Some(sim.ca_pem().into()),
             federated_token_file: token_file.path().into(),
+            prices_endpoint: format!("{}/api/retail/prices", sim.url().trim_end_matches('/')).parse().ok(),
             imds_endpoint: url,
             catalogue_lifetime: Duration::from_secs(3600),
         };

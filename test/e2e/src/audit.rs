@@ -43,7 +43,9 @@ impl Audit {
         }
         let set_deleted = writes.iter().any(|write| write.method == "DELETE" && write.path.ends_with(&set));
         let batches = writes.iter().filter(|write| write.path.ends_with(&format!("{set}/delete")));
-        let named: BTreeSet<&str> = batches.flat_map(|write| items(&write.body["instanceIds"])).map(text).collect();
+        let mut named: BTreeSet<&str> = batches.flat_map(|write| items(&write.body["instanceIds"])).map(text).collect();
+        let single = writes.iter().filter(|write| write.method == "DELETE" && is_instance(set_name, &write.path));
+        named.extend(single.filter_map(|write| write.path.rsplit('/').next()));
         for event in events.iter().filter(|event| {
             is_instance(set_name, &event.provider_id) && !self.removed_outside.contains(&event.provider_id)
         }) {
@@ -60,9 +62,11 @@ impl Audit {
     }
 }
 
-/// Whether a resource ID or provider ID is that of an instance of this set, Uniform or Flexible.
+/// Whether a resource ID or provider ID is that of an instance of this set: Uniform, Flexible or placed.
 pub fn is_instance(set: &str, id: &str) -> bool {
     let (parent, name) = id.rsplit_once('/').unwrap_or_default();
+    let suffix = name.strip_prefix(set).and_then(|rest| rest.strip_prefix(['_', '-']));
+    let has_its_name = suffix.is_some_and(|suffix| suffix.len() >= 5 && suffix.chars().all(|c| c.is_ascii_hexdigit()));
     parent.ends_with(&format!("/virtualMachineScaleSets/{set}/virtualMachines"))
-        || (parent.ends_with("Microsoft.Compute/virtualMachines") && name.starts_with(&format!("{set}_")))
+        || (parent.ends_with("Microsoft.Compute/virtualMachines") && has_its_name)
 }

@@ -54,7 +54,9 @@ impl Objects {
 
     fn api(&self, kind: &str) -> Api<DynamicObject> {
         let (group, version) = match kind {
-            "Cluster" | "Machine" | "MachinePool" | "MachineHealthCheck" => ("cluster.x-k8s.io", "v1beta2"),
+            "Cluster" | "Machine" | "MachineDeployment" | "MachinePool" | "MachineHealthCheck" => {
+                ("cluster.x-k8s.io", "v1beta2")
+            }
             "KubeadmConfig" => ("bootstrap.cluster.x-k8s.io", "v1beta2"),
             "KubeadmControlPlane" => ("controlplane.cluster.x-k8s.io", "v1beta2"),
             "PodDisruptionBudget" => ("policy", "v1"),

@@ -1,0 +1,56 @@
+//! How one instance of a pool with `placement` is being made. It is kept in an annotation of its pool machine, which
+//! is stored before the first call to Azure.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use crate::keys;
+use crate::market::Offering;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    #[serde(flatten)]
+    pub offering: Offering,
+    pub stage: Stage,
+    pub started: Timestamp,
+    /// How many NICs the instance has, and the names of its disks: all that cleaning up needs.
+    pub interfaces: u8,
+    pub disks: Vec<String>,
+    /// A hash of the tags that its resources were given.
+    pub tags: String,
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// The NICs, and then the VM.
+    Creating,
+    /// The VM exists, and is getting its extensions.
+    Extending,
+    Complete,
+    /// It never became a VM, and what it made is being removed.
+    Abandoned,
+}
+
+/// An error of Azure's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub code: String,
+    pub message: String,
+    pub time: Timestamp,
+}
+
+impl Launch {
+    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+        serde_json::from_str(metadata.annotations.as_ref()?.get(keys::LAUNCH)?).ok()
+    }
+
+    pub fn to_annotation(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    pub fn has_vm(&self) -> bool {
+        matches!(self.stage, Stage::Extending | Stage::Complete)
+    }
+}

@@ -1,0 +1,109 @@
+//! What Azure has on offer, how much of it a subscription may take, and what it costs.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+const REGIONAL_QUOTA: &str = "cores";
+const SPOT_QUOTA: &str = "lowPriorityCores";
+
+/// In the order of preference.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Priority {
+    Spot,
+    #[default]
+    Regular,
+}
+
+impl Priority {
+    pub fn of(is_spot: bool) -> Self {
+        if is_spot { Self::Spot } else { Self::Regular }
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Spot { "Spot" } else { "Regular" })
+    }
+}
+
+/// One way to get a VM.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Offering {
+    pub size: String,
+    /// `None` in a pool without zones.
+    pub zone: Option<String>,
+    pub priority: Priority,
+}
+
+impl fmt::Display for Offering {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.priority, self.size)?;
+        self.zone.as_ref().map_or(Ok(()), |zone| write!(f, " in zone {zone}"))
+    }
+}
+
+/// The vCPU quotas of one subscription and location. One that is not known limits nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Quota(HashMap<String, Usage>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Usage {
+    pub name: String,
+    pub used: u64,
+    pub limit: u64,
+}
+
+impl Usage {
+    pub fn left(&self) -> u64 {
+        self.limit.saturating_sub(self.used)
+    }
+}
+
+impl FromIterator<Usage> for Quota {
+    fn from_iter<I: IntoIterator<Item = Usage>>(usages: I) -> Self {
+        Self(usages.into_iter().map(|usage| (quota_key(&usage.name), usage)).collect())
+    }
+}
+
+impl Quota {
+    /// Of the quotas that such a VM counts against, the one with the least left.
+    pub fn tightest(&self, family: &str, priority: Priority) -> Option<&Usage> {
+        charged(family, priority).filter_map(|key| self.0.get(&key)).min_by_key(|usage| usage.left())
+    }
+
+    pub fn take(&mut self, family: &str, priority: Priority, vcpus: u64) {
+        for key in charged(family, priority) {
+            self.0.entry(key).and_modify(|usage| usage.used = usage.used.saturating_add(vcpus));
+        }
+    }
+}
+
+fn charged(family: &str, priority: Priority) -> impl Iterator<Item = String> {
+    let names = if priority == Priority::Spot { vec![SPOT_QUOTA] } else { vec![family, REGIONAL_QUOTA] };
+    names.into_iter().map(quota_key)
+}
+
+/// Azure spells a family with and without spaces and capitals.
+fn quota_key(name: &str) -> String {
+    name.to_lowercase().replace(' ', "")
+}
+
+/// US dollars per hour for Linux, in one location.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Prices(HashMap<(String, Priority), f64>);
+
+impl Prices {
+    pub fn set(&mut self, size: &str, priority: Priority, price: f64) {
+        self.0.insert((size.to_lowercase(), priority), price);
+    }
+
+    pub fn get(&self, size: &str, priority: Priority) -> Option<f64> {
+        self.0.get(&(size.to_lowercase(), priority)).copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -1,0 +1,164 @@
+//! The work on one placed instance, a step at a time.
+
+use std::time::{Duration, Instant};
+
+use capvmss_api::OperationState;
+use capvmss_api::conditions::reason;
+use capvmss_planner::placement::is_shortage;
+use capvmss_services::arm::{Arm, Class, Error, Resource, State};
+use capvmss_services::graph::Finished;
+use capvmss_services::machine::MachineResources;
+use capvmss_services::reconciler::{BUSY_INTERVAL, Operations, Progress, Reconciler, Service};
+use capvmss_services::resources::{BootstrapData, instance};
+use jiff::Timestamp;
+
+use crate::pool::offer::failure;
+use crate::pool::retry::Retry;
+
+/// How often a passing fault is retried before an attempt that has no VM is given up.
+const MAX_TRIES: u32 = 5;
+/// Azure keeps a NIC for three minutes for a VM that it has refused.
+const MAX_RESERVATION_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Job {
+    /// Make the NICs and the VM.
+    Create,
+    /// Give up an attempt without asking Azure.
+    WriteOff,
+    /// Add the extensions, and give the resources the tags that have this hash.
+    Finish { tags: String },
+    /// Remove what an abandoned attempt has made.
+    CleanUp,
+    /// Remove a drained instance.
+    Delete,
+    /// Remove what a VM that is gone has left behind.
+    ClearAway,
+}
+
+pub struct Task {
+    pub job: Job,
+    pub since: Timestamp,
+    pub operations: Operations,
+    pub failures: Retry,
+    pub due: Instant,
+    pub is_done: bool,
+    made: Finished<Resource>,
+    removed: Finished<()>,
+}
+
+/// What a step works from.
+pub struct Step<'a> {
+    pub arm: &'a Arm,
+    pub now: Timestamp,
+    pub resources: MachineResources,
+    pub disks: Vec<String>,
+    /// `None` if the VM must not be asked for any more.
+    pub bootstrap: Option<&'a BootstrapData>,
+}
+
+pub enum Outcome {
+    Waiting(Duration),
+    Done,
+    /// The VM exists and may boot, even if Azure reports an error.
+    Created(Option<Error>),
+    Abandoned(Option<Error>),
+}
+
+impl Task {
+    pub fn new(job: Job, operations: Vec<OperationState>, now: Timestamp) -> Self {
+        Self {
+            job,
+            since: now,
+            operations: Operations::new(operations),
+            failures: Retry::default(),
+            due: Instant::now(),
+            is_done: false,
+            made: Finished::new(),
+            removed: Finished::new(),
+        }
+    }
+
+    /// An error means that the step is to be tried again.
+    pub async fn step(&mut self, step: &Step<'_>) -> Result<Outcome, Error> {
+        let reconciler = Reconciler { arm: step.arm, operations: &self.operations, now: step.now };
+        let waiting = match self.job {
+            Job::WriteOff => return Ok(Outcome::Abandoned(None)),
+            Job::Create => return create(step, &reconciler, &mut self.made, self.failures.count()).await,
+            Job::Finish { .. } => step.resources.graph(None).reconcile(&reconciler, &mut self.made).await?,
+            Job::CleanUp | Job::Delete | Job::ClearAway => {
+                if self.job == Job::ClearAway {
+                    self.removed.insert(step.resources.vm(None).id(), ());
+                }
+                let removal = step.resources.removal(step.disks.clone());
+                match removal.delete(&reconciler, &mut self.removed).await {
+                    Ok(waiting) => waiting,
+                    Err(error) => {
+                        // A VM that was not there may have appeared since.
+                        self.removed.clear();
+                        if error.code != "NicReservedForAnotherVm" {
+                            return Err(error);
+                        }
+                        let waited = Duration::try_from(step.now.duration_since(self.since)).unwrap_or_default();
+                        return Ok(Outcome::Waiting(waited.clamp(BUSY_INTERVAL, MAX_RESERVATION_PAUSE)));
+                    }
+                }
+            }
+        };
+        Ok(waiting.map_or(Outcome::Done, |waiting| Outcome::Waiting(waiting.retry_after)))
+    }
+}
+
+async fn create(
+    step: &Step<'_>,
+    reconciler: &Reconciler<'_>,
+    made: &mut Finished<Resource>,
+    failures: u32,
+) -> Result<Outcome, Error> {
+    let vm = step.resources.vm(None);
+    let is_submitted = || reconciler.operations.get(vm.kind().service, &step.resources.name).is_some();
+    let was_submitted = is_submitted();
+    let progress = if was_submitted || step.bootstrap.is_none() {
+        vm.reconcile(reconciler).await
+    } else {
+        let waiting = step.resources.graph_without_extensions(step.bootstrap).reconcile(reconciler, made).await;
+        waiting.map(|waiting| match made.remove(&vm.id()) {
+            Some(existing) => Progress::Done(existing),
+            None => Progress::Pending { retry_after: waiting.map_or(BUSY_INTERVAL, |waiting| waiting.retry_after) },
+        })
+    };
+    let error = match progress {
+        Ok(Progress::Pending { retry_after }) => return Ok(Outcome::Waiting(retry_after)),
+        Ok(Progress::Done(existing)) => return Ok(judge(&existing, None, step.now)),
+        // The read may lag behind the operation.
+        Err(error) if error.code == reason::VM_NOT_FOUND && was_submitted => {
+            return Ok(Outcome::Waiting(BUSY_INTERVAL));
+        }
+        Err(error) if error.code == reason::VM_NOT_FOUND => return Ok(Outcome::Abandoned(None)),
+        Err(error) if is_submitted() || error.class == Class::Throttled => return Err(error),
+        Err(error) => error,
+    };
+    made.clear();
+    let existing = vm.read(step.arm).await.map_err(|error| error.about(&vm.id().short()))?;
+    // A backend pool can vanish along with its Service.
+    let may_pass = [Class::Transient, Class::Conflict, Class::Authentication].contains(&error.class)
+        || error.code == "InvalidResourceReference";
+    match existing.filter(|existing| step.resources.home.tags.names_owner_of(existing)) {
+        Some(existing) if existing.state() == State::Running => Ok(Outcome::Waiting(BUSY_INTERVAL)),
+        Some(existing) => Ok(judge(&existing, Some(error), step.now)),
+        None if may_pass && failures + 1 < MAX_TRIES => Err(error),
+        None => Ok(Outcome::Abandoned(Some(error))),
+    }
+}
+
+/// Only a VM that never got a host is sure not to become a Node. Any other gets a Machine, and so a drain.
+fn judge(vm: &Resource, reported: Option<Error>, now: Timestamp) -> Outcome {
+    if vm.state() != State::Failed {
+        return Outcome::Created(None);
+    }
+    let causes: Vec<Error> = reported.into_iter().chain(instance::trouble(vm)).collect();
+    match causes.iter().find(|cause| is_shortage(&failure(cause, now))) {
+        Some(shortage) if !instance::is_powered(vm) => Outcome::Abandoned(Some(shortage.clone())),
+        _ => Outcome::Created(causes.into_iter().next()),
+    }
+}

@@ -1,0 +1,59 @@
+//! What all pools of one subscription and location know of its capacity and quota.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use capvmss_api::market::Quota;
+use capvmss_planner::placement::{Blocks, Candidate};
+use capvmss_services::usages;
+use parking_lot::Mutex;
+
+use crate::scope::Scope;
+
+const QUOTA_LIFETIME: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Regions(Mutex<HashMap<String, Arc<Region>>>);
+
+#[derive(Default)]
+pub struct Region {
+    pub blocks: Mutex<Blocks>,
+    /// As Azure gave it, less what pools have asked for since.
+    quota: Mutex<Option<(Quota, Instant)>>,
+    fetching: tokio::sync::Mutex<()>,
+}
+
+impl Regions {
+    pub fn of(&self, scope: &Scope) -> Arc<Region> {
+        let spec = &scope.resolved.spec;
+        let key = format!("{} {} {}", scope.session.arm.endpoint(), spec.subscription_id, spec.location);
+        self.0.lock().entry(key.to_lowercase()).or_default().clone()
+    }
+}
+
+impl Region {
+    /// Without figures nothing is held back, and Azure's own refusal has to tell.
+    pub async fn quota(&self, scope: &Scope) -> Quota {
+        let _one_at_a_time = self.fetching.lock().await;
+        if let Some((quota, _)) = self.quota.lock().as_ref().filter(|(_, read)| read.elapsed() < QUOTA_LIFETIME) {
+            return quota.clone();
+        }
+        let spec = &scope.resolved.spec;
+        let quota = usages::quota(&scope.session.arm, &spec.subscription_id, &spec.location).await;
+        let quota = quota.inspect_err(|error| tracing::warn!(%error, "cannot read the quotas")).unwrap_or_default();
+        *self.quota.lock() = Some((quota.clone(), Instant::now()));
+        quota
+    }
+
+    pub fn take_quota(&self, candidate: &Candidate, instances: u32) {
+        if let Some((quota, _)) = self.quota.lock().as_mut() {
+            quota.take(&candidate.family, candidate.priority, u64::from(candidate.vcpus) * u64::from(instances));
+        }
+    }
+
+    /// For when a VM has gone, or was asked for and did not come.
+    pub fn forget_quota(&self) {
+        *self.quota.lock() = None;
+    }
+}

@@ -1,0 +1,137 @@
+//! What Azure's refusals say about the offerings of one subscription and location, and for how long.
+
+use capvmss_api::launch::Failure;
+use capvmss_api::market::Priority;
+use jiff::{SignedDuration, Timestamp};
+
+use super::Candidate;
+
+const HOUR: SignedDuration = SignedDuration::from_hours(1);
+/// For a quota that is used up, which any deletion frees.
+const BRIEFLY: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Blocks(Vec<Block>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Block {
+    scope: Scope,
+    pub cause: Failure,
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Scope {
+    sizes: Sizes,
+    place: Place,
+    /// `None` for both.
+    priority: Option<Priority>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Sizes {
+    One(String),
+    /// Those with at least so many vCPUs, of one family or of any.
+    From {
+        vcpus: u32,
+        family: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Place {
+    Everywhere,
+    AllZones,
+    /// `None` is the region without a zone.
+    Only(Option<String>),
+}
+
+/// Whether an error says that Azure lacks the capacity or quota, so that another offering may do.
+pub fn is_shortage(failure: &Failure) -> bool {
+    let any =
+        Candidate { size: String::new(), family: String::new(), vcpus: 0, priority: Priority::Spot, zones: Vec::new() };
+    lesson(&any, None, failure).is_some()
+}
+
+impl Blocks {
+    /// Learns from a failed try of `tried` in `zone`. No block lasts longer than `longest`, and none is shortened.
+    pub fn learn(&mut self, tried: &Candidate, zone: Option<&str>, failure: &Failure, longest: SignedDuration) {
+        let Some((scope, duration)) = lesson(tried, zone, failure) else { return };
+        let until = failure.time.checked_add(duration.min(longest)).unwrap_or(failure.time);
+        self.0.retain(|old| old.until > if old.scope == scope { until } else { failure.time });
+        if !self.0.iter().any(|old| old.scope == scope) {
+            self.0.push(Block { scope, cause: failure.clone(), until });
+        }
+    }
+
+    pub fn extend(&mut self, more: &Self) {
+        self.0.extend(more.0.iter().cloned());
+    }
+
+    pub fn covers(&self, candidate: &Candidate, zone: Option<&str>, now: Timestamp) -> bool {
+        self.on(candidate, zone, now).next().is_some()
+    }
+
+    pub(super) fn on<'a>(
+        &'a self,
+        candidate: &'a Candidate,
+        zone: Option<&'a str>,
+        now: Timestamp,
+    ) -> impl Iterator<Item = &'a Block> {
+        self.0.iter().filter(move |block| now < block.until && block.scope.covers(candidate, zone))
+    }
+}
+
+impl Scope {
+    fn covers(&self, candidate: &Candidate, zone: Option<&str>) -> bool {
+        let has_size = match &self.sizes {
+            Sizes::One(size) => *size == candidate.size,
+            Sizes::From { vcpus, family } => {
+                candidate.vcpus >= *vcpus && family.as_ref().is_none_or(|family| *family == candidate.family)
+            }
+        };
+        let has_place = match &self.place {
+            Place::Everywhere => true,
+            Place::AllZones => zone.is_some(),
+            Place::Only(only) => only.as_deref() == zone,
+        };
+        has_size && has_place && self.priority.is_none_or(|priority| priority == candidate.priority)
+    }
+}
+
+fn lesson(tried: &Candidate, zone: Option<&str>, failure: &Failure) -> Option<(Scope, SignedDuration)> {
+    let size_and_up = match tried.family.as_str() {
+        "" => Sizes::One(tried.size.clone()),
+        family => Sizes::From { vcpus: tried.vcpus, family: Some(family.to_owned()) },
+    };
+    let any_family = |vcpus| Sizes::From { vcpus, family: None };
+    let this_zone = Place::Only(zone.map(str::to_owned));
+    let same_placement = if zone.is_some() { Place::AllZones } else { Place::Only(None) };
+    let (same_priority, is_spot) = (Some(tried.priority), tried.priority == Priority::Spot);
+    // Azure evicts spot VMs to make room for a regular one, so their shortage says nothing about it.
+    let and_spot = same_priority.filter(|_| is_spot);
+
+    let message = failure.message.to_lowercase().replace(' ', "");
+    let (sizes, place, priority, duration) = match failure.code.as_str() {
+        "OperationNotAllowed" | "QuotaExceeded" if message.contains("lowprioritycores") => {
+            (any_family(0), Place::Everywhere, Some(Priority::Spot), HOUR)
+        }
+        "OperationNotAllowed" | "QuotaExceeded" if message.contains("totalregionalcoresquota") => {
+            (any_family(tried.vcpus), Place::Everywhere, Some(Priority::Regular), BRIEFLY)
+        }
+        "OperationNotAllowed" | "QuotaExceeded" if message.contains("coresquota") => {
+            let none_was_granted = message.contains("currentlimit:0");
+            (size_and_up, Place::Everywhere, same_priority, if none_was_granted { HOUR } else { BRIEFLY })
+        }
+        "SkuNotAvailable" => (size_and_up, same_placement, same_priority, if is_spot { HOUR } else { HOUR * 23 }),
+        "ZonalAllocationFailed" => (size_and_up, this_zone, and_spot, HOUR),
+        "AllocationFailed" => (size_and_up, same_placement, and_spot, HOUR),
+        "OverconstrainedZonalAllocationRequest" => (size_and_up, this_zone, same_priority, HOUR),
+        "OverconstrainedAllocationRequest" => (size_and_up, same_placement, same_priority, HOUR),
+        "SpotPriceGreaterThanProvidedMaxPrice" => {
+            (Sizes::One(tried.size.clone()), Place::Everywhere, Some(Priority::Spot), HOUR)
+        }
+        _ => return None,
+    };
+    Some((Scope { sizes, place, priority }, duration))
+}

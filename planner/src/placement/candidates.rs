@@ -1,0 +1,152 @@
+//! The offerings that a pool's spec allows, in the order of its preference.
+
+use capvmss_api::market::{Offering, Prices, Priority};
+use capvmss_api::size::{Catalogue, VmSize};
+use capvmss_api::{Placement, PlacementOrder, Problems, SpotFallback, VmSpec};
+
+use crate::sizes;
+
+const TEMPLATE: &str = "spec.template";
+
+/// A size at one priority, and the zones in which it passes the size checks.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate {
+    pub size: String,
+    pub family: String,
+    /// As quotas count them.
+    pub vcpus: u32,
+    pub priority: Priority,
+    /// `[None]` for a pool without zones.
+    pub zones: Vec<Option<String>>,
+}
+
+impl Candidate {
+    pub fn new(size: &VmSize, priority: Priority, zones: &[String]) -> Self {
+        Self {
+            size: size.name.clone(),
+            family: size.family.clone(),
+            vcpus: size.quota_vcpus.or(size.vcpus).unwrap_or(0),
+            priority,
+            zones: if zones.is_empty() { vec![None] } else { zones.iter().cloned().map(Some).collect() },
+        }
+    }
+
+    pub fn is_for(&self, offering: &Offering) -> bool {
+        self.priority == offering.priority && self.size.eq_ignore_ascii_case(&offering.size)
+    }
+}
+
+/// What a pool may choose from.
+pub struct Choice<'a> {
+    pub catalogue: &'a Catalogue,
+    /// The template, with the defaults that do not depend on a size.
+    pub vm: &'a VmSpec,
+    pub placement: &'a Placement,
+    pub zones: &'a [String],
+}
+
+impl Choice<'_> {
+    /// The best first, and why each size that the spec names and that is not among them was dropped.
+    pub fn candidates(&self, prices: Option<&Prices>) -> (Vec<Candidate>, Problems) {
+        let mut dropped = Problems::default();
+        let mut all = Vec::new();
+        for (index, name) in self.listed().enumerate() {
+            if self.listed().take(index).any(|earlier| earlier.eq_ignore_ascii_case(name)) {
+                continue;
+            }
+            match sizes::find(self.catalogue, name, TEMPLATE).and_then(|size| self.candidates_of(size)) {
+                Ok(candidates) => all.extend(candidates),
+                Err(mut problems) => {
+                    for problem in problems.0.iter_mut().filter(|_| index > 0) {
+                        problem.field = format!("spec.placement.vmSizes[{}]", index - 1);
+                    }
+                    dropped.extend(problems);
+                }
+            }
+        }
+        let is_further = |size: &&VmSize| {
+            size.restriction.is_none() && self.meets_requirements(size) == Some(true) && !self.lists(&size.name)
+        };
+        let mut further: Vec<&VmSize> = self.catalogue.sizes.iter().filter(is_further).collect();
+        further.sort_by(|a, b| a.by_smallness(b));
+        all.extend(further.into_iter().filter_map(|size| self.candidates_of(size).ok()).flatten());
+
+        let prices = prices.filter(|_| self.placement.order == Some(PlacementOrder::LowestPrice));
+        let price = |candidate: &Candidate| {
+            prices.and_then(|prices| prices.get(&candidate.size, candidate.priority)).unwrap_or(f64::INFINITY)
+        };
+        // Stable, so the listed order decides between equal or unknown prices.
+        all.sort_by(|a, b| a.priority.cmp(&b.priority).then(price(a).total_cmp(&price(b))));
+        (all, dropped)
+    }
+
+    /// Whether an instance that runs on `offering` may stay. Only the spec decides: what Azure offers today does not.
+    pub fn allows(&self, offering: &Offering) -> bool {
+        let size = self.catalogue.find(&offering.size);
+        let is_within_bounds = self.placement.requirements.is_some()
+            && size.is_none_or(|size| self.meets_requirements(size) != Some(false));
+        (self.lists(&offering.size) || is_within_bounds)
+            && size.is_none_or(|size| self.has_architecture(size))
+            && self.priorities().contains(&offering.priority)
+            && offering.zone.as_ref().is_none_or(|zone| self.zones.is_empty() || self.zones.contains(zone))
+    }
+
+    /// The template for one size and priority.
+    pub fn vm_for(&self, size: &VmSize, priority: Priority) -> VmSpec {
+        let mut vm = VmSpec { vm_size: size.name.clone(), ..self.vm.clone() };
+        vm.spot_vm_options = vm.spot_vm_options.filter(|_| priority == Priority::Spot);
+        for interface in &mut vm.network_interfaces {
+            interface.accelerated_networking.get_or_insert(size.accelerated_networking);
+        }
+        vm
+    }
+
+    fn candidates_of(&self, size: &VmSize) -> Result<Vec<Candidate>, Problems> {
+        let location = &self.catalogue.location;
+        if !self.has_architecture(size) {
+            let message = format!("size {} has another CPU architecture than template.vmSize; remove it", size.name);
+            return Err(Problems::one(capvmss_api::conditions::reason::SIZE_LACKS_FEATURE, TEMPLATE, message));
+        }
+        let (mut candidates, mut problems) = (Vec::new(), Problems::default());
+        for priority in self.priorities() {
+            let vm = self.vm_for(size, priority);
+            let check = |zones: &[String]| {
+                let zones_field = "MachinePool spec.failureDomains";
+                sizes::check(size, location, &sizes::Request { vm: &vm, path: TEMPLATE, zones, zones_field })
+            };
+            problems = check(self.zones);
+            let passes = |zone: &&String| problems.is_empty() || check(std::slice::from_ref(zone)).is_empty();
+            let zones: Vec<String> = self.zones.iter().filter(passes).cloned().collect();
+            if problems.is_empty() || !zones.is_empty() {
+                candidates.push(Candidate::new(size, priority, &zones));
+            }
+        }
+        if candidates.is_empty() { Err(problems) } else { Ok(candidates) }
+    }
+
+    fn listed(&self) -> impl Iterator<Item = &String> {
+        [&self.vm.vm_size].into_iter().chain(&self.placement.vm_sizes)
+    }
+
+    fn lists(&self, size: &str) -> bool {
+        self.listed().any(|listed| listed.eq_ignore_ascii_case(size))
+    }
+
+    /// `None` if there are none, or the catalogue does not say.
+    fn meets_requirements(&self, size: &VmSize) -> Option<bool> {
+        let bounds = self.placement.requirements.as_ref()?;
+        Some(bounds.vcpus.contain(size.vcpus?.into()) && bounds.memory_gib.contain(size.memory_gib?))
+    }
+
+    fn has_architecture(&self, size: &VmSize) -> bool {
+        self.catalogue.find(&self.vm.vm_size).is_none_or(|first| first.arm64 == size.arm64)
+    }
+
+    fn priorities(&self) -> Vec<Priority> {
+        match (&self.vm.spot_vm_options, self.placement.spot_fallback) {
+            (None, _) => vec![Priority::Regular],
+            (Some(_), Some(SpotFallback::Regular)) => vec![Priority::Spot, Priority::Regular],
+            (Some(_), _) => vec![Priority::Spot],
+        }
+    }
+}

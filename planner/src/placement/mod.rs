@@ -1,0 +1,10 @@
+//! Chooses a size, a zone and a priority for each new instance.
+
+mod blocks;
+mod candidates;
+mod market;
+pub mod sweep;
+
+pub use blocks::{Blocks, is_shortage};
+pub use candidates::{Candidate, Choice};
+pub use market::{Cause, Market, Shortfall};
