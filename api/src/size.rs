@@ -30,6 +30,8 @@ pub struct VmSize {
     pub spot: bool,
     pub accelerated_networking: bool,
     pub encryption_at_host: bool,
+    pub lacks_trusted_launch: bool,
+    pub confidential: bool,
     pub ephemeral_os_disk: bool,
     /// Empty where the catalogue does not say.
     pub ephemeral_placements: Vec<String>,

@@ -2,7 +2,7 @@
 
 use capvmss_api::conditions::reason;
 use capvmss_api::size::{Catalogue, VmSize};
-use capvmss_api::{Problems, VmSpec, storage_type};
+use capvmss_api::{Problems, SecurityType, VmSpec, storage_type};
 
 const MIN_VCPUS: u32 = 2;
 const MIN_MEMORY_GIB: f64 = 2.0;
@@ -108,6 +108,14 @@ impl Check<'_> {
         }
         if vm.encrypts_at_host() && !size.encryption_at_host {
             self.lacks("securityProfile.encryptionAtHost", "has no encryption at host", "turn it off");
+        }
+        let lacking = match vm.security_type() {
+            Some(SecurityType::TrustedLaunch) if size.lacks_trusted_launch => Some("has no trusted launch"),
+            Some(SecurityType::ConfidentialVm) if !size.confidential => Some("has no confidential computing"),
+            _ => None,
+        };
+        if let Some(fault) = lacking {
+            self.lacks("securityProfile.securityType", fault, "remove the field");
         }
         if vm.spot_vm_options.is_some() && !size.spot {
             self.lacks("spotVMOptions", "is not offered as a spot VM", "remove the field");

@@ -178,6 +178,8 @@ fn size(sku: &Sku, location: &str) -> Option<VmSize> {
         spot: has(capabilities, "LowPriorityCapable"),
         accelerated_networking: has(capabilities, "AcceleratedNetworkingEnabled"),
         encryption_at_host: has(capabilities, "EncryptionAtHostSupported"),
+        lacks_trusted_launch: has(capabilities, "TrustedLaunchDisabled"),
+        confidential: value(capabilities, "ConfidentialComputingType").is_some_and(|type_| !type_.is_empty()),
         ephemeral_os_disk: has(capabilities, "EphemeralOSDiskSupported"),
         ephemeral_placements: placements.map(|placement| placement.trim().to_owned()).collect(),
         ultra_ssd_regional: has(capabilities, "UltraSSDAvailable"),

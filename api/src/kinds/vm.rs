@@ -56,6 +56,10 @@ impl VmSpec {
         self.security_profile.as_ref().is_some_and(|profile| profile.encryption_at_host == Some(true))
     }
 
+    pub fn security_type(&self) -> Option<SecurityType> {
+        self.security_profile.as_ref()?.security_type
+    }
+
     pub fn wants_bootstrap_extension(&self) -> bool {
         self.disable_vm_bootstrap_extension == Some(false)
     }

@@ -194,7 +194,7 @@ impl PoolController {
         match &model {
             Ok(_) => {
                 subject.judge(Ok(()));
-                desired.offer.iter().for_each(|offer| offer.report(subject, this.pass.now));
+                desired.offer.iter().for_each(|offer| offer.report(subject));
             }
             Err(Stop::Refused(problems)) => subject.judge(Err(problems.clone())),
             Err(_) => {}

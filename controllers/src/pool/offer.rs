@@ -68,7 +68,7 @@ impl Offer {
         sizes.min_by(|a, b| a.by_smallness(b)).map(|size| size.node_shape(&self.vm.os_disk)).unwrap_or_default()
     }
 
-    pub fn report(&self, subject: &mut Subject<'_, AzureMachinePool>, now: Timestamp) {
+    pub fn report(&self, subject: &mut Subject<'_, AzureMachinePool>) {
         let usable = self.placement.as_ref().map(|_| match self.dropped.is_empty() {
             true => Condition::new(conditions::SIZES_USABLE, true, reason::ACCEPTED, ""),
             false => Condition::new(conditions::SIZES_USABLE, false, self.dropped.reason(), &self.dropped.to_string()),
@@ -80,12 +80,11 @@ impl Offer {
                 Condition::new(conditions::PRICES_KNOWN, false, reason::PRICES_UNAVAILABLE, &message)
             }
         });
-        let (generation, status) = (subject.object.metadata.generation, &mut subject.status);
-        status.node = self.node_shape();
+        subject.status.node = self.node_shape();
         for (type_, condition) in [(conditions::SIZES_USABLE, usable), (conditions::PRICES_KNOWN, priced)] {
             match condition {
-                Some(condition) => conditions::set(&mut status.conditions, condition, generation, now),
-                None => status.conditions.retain(|old| old.type_ != type_),
+                Some(condition) => subject.notes.push(condition),
+                None => subject.status.conditions.retain(|old| old.type_ != type_),
             }
         }
     }

@@ -60,6 +60,8 @@ pub struct Subject<'a, K: Reported> {
     pub status: K::Status,
     /// Whether the spec passed every check, if the pass got that far.
     verdict: Option<Result<(), Problems>>,
+    /// Further conditions, which are stamped with the generation that the pass ends with.
+    pub notes: Vec<Condition>,
     /// False once a write has shown that someone else changed the object during the pass.
     pub(super) saw_every_change: bool,
     pub(super) released: bool,
@@ -67,7 +69,7 @@ pub struct Subject<'a, K: Reported> {
 
 impl<'a, K: Reported> Subject<'a, K> {
     pub(super) fn new(pass: &'a Pass<'a>, object: Arc<K>) -> Self {
-        Self { pass, status: object.stored_status(), object, verdict: None, saw_every_change: true, released: false }
+        Self { pass, status: object.stored_status(), object, verdict: None, notes: Vec::new(), saw_every_change: true, released: false }
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -154,7 +156,7 @@ impl<'a, K: Reported> Subject<'a, K> {
                 stop.describe().map(|(reason, message)| Condition::new(conditions::READY, false, reason, &message))
             }
         };
-        for condition in [ready.clone(), accepted, paused].into_iter().flatten() {
+        for condition in [ready.clone(), accepted, paused].into_iter().flatten().chain(self.notes.drain(..)) {
             conditions::set(all, condition, generation, now);
         }
         self.write_status().await?;

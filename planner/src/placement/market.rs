@@ -93,8 +93,10 @@ impl Market {
         if candidate.zones.iter().all(is_held) {
             return Some(Shortfall { count, causes: self.block_causes(candidate, now, end) });
         }
-        let lacking = count.checked_sub(affordable(&self.quota, candidate)).filter(|lacking| *lacking > 0)?;
-        Some(Shortfall { count: lacking, causes: quota_cause(&self.quota, candidate).into_iter().collect() })
+        let (fits, mut quota) = (affordable(&self.quota, candidate), self.quota.clone());
+        let lacking = count.checked_sub(fits).filter(|lacking| *lacking > 0)?;
+        quota.take(&candidate.family, candidate.priority, u64::from(fits) * u64::from(candidate.vcpus));
+        Some(Shortfall { count: lacking, causes: quota_cause(&quota, candidate).into_iter().collect() })
     }
 
     /// How many candidates of its zone come before an instance's own. Zero means that it is on no fallback.

@@ -31,6 +31,7 @@ fn size(name: &str) -> VmSize {
         memory_gib: Some(f64::from(vcpus) * if name.starts_with('F') { 2.0 } else { 4.0 }),
         zones: if name.starts_with('Z') { vec!["2".into()] } else { zones() },
         spot: !name.starts_with('B'),
+        confidential: name.starts_with('C'),
         arm64: name.starts_with('P'),
         restriction: name.starts_with('M').then(|| "QuotaId".into()),
         accelerated_networking: vcpus > 2,
@@ -39,7 +40,7 @@ fn size(name: &str) -> VmSize {
 }
 
 fn with_choice<T>(vm: Value, placement: Value, ask: impl FnOnce(&Choice) -> T) -> T {
-    let names = ["D16", "D8", "D4", "D2", "D1", "E4", "F4", "F8", "B4", "P4", "M4", "Z4"];
+    let names = ["D16", "D8", "D4", "D2", "D1", "E4", "F4", "F8", "B4", "P4", "M4", "Z4", "C4"];
     let catalogue = Catalogue { location: "eastus".into(), sizes: names.map(size).to_vec(), ..Catalogue::default() };
     let (vm, placement) = (serde_json::from_value(vm).unwrap(), serde_json::from_value(placement).unwrap());
     ask(&Choice { catalogue: &catalogue, vm: &vm, placement: &placement, zones: &zones() })

@@ -68,3 +68,14 @@ fn all_problems_are_reported_at_once_and_limits_are_inclusive() {
         assert!(message.contains(part), "{message}");
     }
 }
+
+#[test]
+fn a_security_type_needs_a_size_that_has_it() {
+    let plain = VmSize { lacks_trusted_launch: true, ..VmSize::default() };
+    let hardened = VmSize { confidential: true, ..VmSize::default() };
+    for (type_, fault) in [("TrustedLaunch", "no trusted launch"), ("ConfidentialVM", "no confidential computing")] {
+        let vm = json!({"securityProfile": {"securityType": type_}});
+        assert!(refusal(&plain, vm.clone(), &[]).contains(fault));
+        assert_eq!(refusal(&hardened, vm, &[]), "");
+    }
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use capvmss_api::conditions::reason;
 use capvmss_api::launch::{Launch, Stage};
 use capvmss_api::{AzureMachinePoolMachineStatus, keys};
 use capvmss_services::arm::{Class, Error, ResourceId};
@@ -138,14 +139,15 @@ impl Launcher {
         let Some(task) = self.tasks.get_mut(id) else { return };
         match outcome {
             Err(error) => {
-                if error.code == "InvalidResourceReference" {
-                    self.service_pools.forget();
+                match error.code.as_str() {
+                    "InvalidResourceReference" => self.service_pools.forget(),
+                    reason::VM_NOT_FOUND => view.outdate(),
+                    _ => {}
                 }
                 let is_throttled = error.class == Class::Throttled;
                 task.failures.failed(error);
                 task.due = task.failures.blocked_until().unwrap_or(task.due);
                 self.held_until = self.held_until.max(is_throttled.then_some(task.due));
-                view.outdate();
                 return;
             }
             Ok(Outcome::Waiting(pause)) => {

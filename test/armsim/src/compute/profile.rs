@@ -48,6 +48,7 @@ pub fn complete(world: &World, profile: &mut Value, demand: &Demand) -> ArmResul
     complete_priority(profile)?;
     check_features(profile, demand, &size)?;
     security::check(profile, &size)?;
+    security::check_confidential_size(profile, &size)?;
     reservations::check_use(world, profile, demand)?;
     let boot = &profile["diagnosticsProfile"]["bootDiagnostics"];
     if boot["storageUri"].as_str().is_some_and(|uri| url::Url::parse(uri).is_err()) {

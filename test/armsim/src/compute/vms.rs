@@ -7,7 +7,7 @@ use super::{
     launch::Launch,
     merged, nic_reservations,
     profile::{self, Demand},
-    security, zones,
+    zones,
 };
 use crate::{
     error::{ArmError, ArmResult},
@@ -107,7 +107,6 @@ fn complete(world: &World, vm: &mut Resource) -> ArmResult<()> {
     };
     properties["osProfile"].set_default("computerName", vm.body["name"].clone());
     profile::complete(world, &mut properties, &demand)?;
-    security::check_confidential_size(&properties, &profile::find_size(world, &demand)?)?;
     properties.set_default("vmId", guid());
     properties.set_default("timeCreated", json!(now()));
     vm.body["properties"] = properties;

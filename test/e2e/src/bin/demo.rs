@@ -1,13 +1,14 @@
-//! Plays the main job in a sandbox: create a cluster, scale its pool through a crash, roll it, and delete it.
+//! Plays the main job in a sandbox: create a cluster, scale its pool through a crash, roll it, add a pool that has to
+//! fall back, and delete it all.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use armsim::{ArmSim, Fault, VmEventKind};
-use e2e::{Cluster, items};
+use armsim::{ArmSim, Fault, StockLimit, VmEventKind};
+use e2e::{Cluster, Manifests, items};
 use sandbox::{Options, Sandbox};
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -61,6 +62,19 @@ async fn play() -> Result<()> {
         "an old instance is left"
     );
     calls.show("Both instances were replaced, each after its successor was Ready");
+
+    step("Adding a pool with placement, while Azure has only one VM of its first size");
+    azure.set_stock_limits(vec![StockLimit::new("Standard_D2s_v3", 1)]);
+    let placed = Cluster::new(&sandbox, "default", "demo").with_pool("demo-placed", "demo-placed");
+    let flavor = placed.generate(3, &["--infrastructure=vmss", "--flavor=placement"], &[]).await?;
+    let mut manifests = Manifests::parse(&flavor.replace("demo-workers", &placed.pool))?;
+    manifests.0.retain(|object| object["metadata"]["name"] == placed.pool);
+    placed.apply(&manifests).await?;
+    placed.settled(3).await?;
+    let is_fallback = |vm: &&Value| vm["properties"]["hardwareProfile"]["vmSize"] == "Standard_D2as_v5";
+    ensure!(placed.instances().iter().filter(is_fallback).count() == 2, "the pool did not fall back");
+    calls.show("3 Nodes are Ready, 2 of them on the next size");
+    println!("{}", sandbox.kubectl(&["get", "azuremachinepoolmachines"]).await?);
 
     step("clusterctl describe cluster demo");
     println!("{}", sandbox.clusterctl(&["describe", "cluster", "demo"], &[]).await?);

@@ -43,6 +43,12 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
             "userManaged": {"storageAccountURI": "https://a.b"}}},
         "image": {"id": null, "computeGallery": {"gallery": "g", "name": "n", "version": "1", "plan": plan}},
     });
+    let placed = |edit: Value| {
+        let mut spec = json!({"orchestrationMode": "Flexible", "placement": {}});
+        e2e::merge(&mut spec, &edit);
+        json!({"template": {"spec": spec}})
+    };
+    let bounds = |memory: Value| json!({"placement": {"requirements": {"memoryGiB": memory}}});
     let (ok, frozen) = ("", "cannot change");
     let edits = [
         ("AzureMachine", json!({"image": {}}), "exactly one of"),
@@ -111,6 +117,13 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
         ),
         ("AzureMachinePool", json!({"template": {"diagnostics": null}}), "from UserManaged to Managed"),
         ("AzureMachinePool", json!({"template": {"image": null}}), "purchase plan"),
+        ("AzureMachinePool", json!({"placement": {}}), "placement cannot be added or removed"),
+        ("AzureMachinePoolTemplate", placed(json!({"orchestrationMode": "Uniform"})), "needs orchestrationMode Flexible"),
+        ("AzureMachinePoolTemplate", placed(json!({"zoneBalance": true})), "zoneBalance forbids"),
+        ("AzureMachinePoolTemplate", placed(json!({"placement": {"spotFallback": "Regular"}})), "is for a spot pool"),
+        ("AzureMachinePoolTemplate", placed(json!({"placement": {"requirements": {}}})), "set a min or a max"),
+        ("AzureMachinePoolTemplate", placed(bounds(json!({"min": 8, "max": 3.5}))), "min must not be above max"),
+        ("AzureMachinePoolTemplate", placed(bounds(json!({"min": 3.5, "max": 8}))), ok),
         ("AzureMachinePoolMachine", json!({"providerID": "azure:///b"}), frozen),
         ("AzureClusterIdentity", json!({"type": "ServicePrincipal"}), frozen),
         ("AzureClusterIdentity", json!({"resourceID": "a"}), "only for type UserAssignedMSI"),

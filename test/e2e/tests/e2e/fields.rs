@@ -192,7 +192,7 @@ async fn each_source_of_an_image_and_the_remaining_disk_fields_reach_azure() -> 
             "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}},
         "diagnostics": {"boot": {"storageAccountType": "Disabled"}},
         "additionalCapabilities": {"ultraSSDEnabled": false},
-        "vmSize": "Standard_D4s_v3", "acceleratedNetworking": false, "image": {"id": format!("{compute}/images/first")},
+        "vmSize": "Standard_DC4as_v5", "acceleratedNetworking": false, "image": {"id": format!("{compute}/images/first")},
     });
     let edit = |manifests: &mut Manifests| manifests.edit("AzureMachinePool", &json!({"spec": {"template": disks}}));
     in_both_modes(&sandbox, 0, edit, async |cluster| {
