@@ -69,7 +69,15 @@ pub struct Subject<'a, K: Reported> {
 
 impl<'a, K: Reported> Subject<'a, K> {
     pub(super) fn new(pass: &'a Pass<'a>, object: Arc<K>) -> Self {
-        Self { pass, status: object.stored_status(), object, verdict: None, notes: Vec::new(), saw_every_change: true, released: false }
+        Self {
+            pass,
+            status: object.stored_status(),
+            object,
+            verdict: None,
+            notes: Vec::new(),
+            saw_every_change: true,
+            released: false,
+        }
     }
 
     pub fn is_deleting(&self) -> bool {

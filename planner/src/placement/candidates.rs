@@ -67,7 +67,10 @@ impl Choice<'_> {
         // A confidential size runs no other kind of VM.
         let is_confidential = self.vm.security_type() == Some(SecurityType::ConfidentialVm);
         let is_further = |size: &&VmSize| {
-            size.restriction.is_none() && size.confidential == is_confidential && self.meets_requirements(size) == Some(true) && !self.lists(&size.name)
+            size.restriction.is_none()
+                && size.confidential == is_confidential
+                && self.meets_requirements(size) == Some(true)
+                && !self.lists(&size.name)
         };
         let mut further: Vec<&VmSize> = self.catalogue.sizes.iter().filter(is_further).collect();
         further.sort_by(|a, b| a.by_smallness(b));

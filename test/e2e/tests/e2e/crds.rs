@@ -118,7 +118,11 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
         ("AzureMachinePool", json!({"template": {"diagnostics": null}}), "from UserManaged to Managed"),
         ("AzureMachinePool", json!({"template": {"image": null}}), "purchase plan"),
         ("AzureMachinePool", json!({"placement": {}}), "placement cannot be added or removed"),
-        ("AzureMachinePoolTemplate", placed(json!({"orchestrationMode": "Uniform"})), "needs orchestrationMode Flexible"),
+        (
+            "AzureMachinePoolTemplate",
+            placed(json!({"orchestrationMode": "Uniform"})),
+            "needs orchestrationMode Flexible",
+        ),
         ("AzureMachinePoolTemplate", placed(json!({"zoneBalance": true})), "zoneBalance forbids"),
         ("AzureMachinePoolTemplate", placed(json!({"placement": {"spotFallback": "Regular"}})), "is for a spot pool"),
         ("AzureMachinePoolTemplate", placed(json!({"placement": {"requirements": {}}})), "set a min or a max"),

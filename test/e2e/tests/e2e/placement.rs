@@ -12,7 +12,8 @@ async fn a_pool_of_30_fills_with_its_first_two_sizes_gone_from_two_zones_and_lea
     let sandbox = start().await?;
     let (azure, before) = (sandbox.armsim(), sandbox.armsim().resources());
     let sizes = [("Standard_D4s_v3", Position::Polling), ("Standard_D4as_v5", Position::Submission)];
-    let gone = sizes.map(|(size, position)| ["1", "2"].map(|zone| StockLimit::new(size, 0).zone(zone).position(position)));
+    let gone =
+        sizes.map(|(size, position)| ["1", "2"].map(|zone| StockLimit::new(size, 0).zone(zone).position(position)));
     azure.set_stock_limits(gone.concat());
     let spec = json!({"template": {"vmSize": "Standard_D4s_v3"},
         "placement": {"vmSizes": ["Standard_D4as_v5", "Standard_D4s_v4"]}});
