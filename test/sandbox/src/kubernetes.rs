@@ -141,6 +141,8 @@ async fn start_api_server(
             "--authorization-mode=RBAC".into(),
             "--enable-priority-and-fairness=false".into(),
             "--etcd-count-metric-poll-period=0".into(),
+            // Background scans of every cache, which serve only cost estimates and self-checks.
+            "--feature-gates=SizeBasedListCostEstimate=false,DetectCacheInconsistency=false".into(),
         ]);
         args.extend(extra_flags.iter().map(|flag| (*flag).to_owned()));
         Launch { args, probe: workspace.http.get(format!("https://127.0.0.1:{port}/readyz")).bearer_auth(&admin_token) }
