@@ -23,6 +23,11 @@ pub fn attach(kind: &str, root: &mut Value) {
     match kind {
         "AzureCluster" => existing_cluster(&mut spec),
         "AzureMachine" => existing_machine(&mut spec),
+        "AzureMachineTemplate" => {
+            for field in ["roleAssignmentName", "systemAssignedIdentityRole.name"] {
+                spec.require(field, "self == ''", "each machine needs a role assignment of its own; remove the name");
+            }
+        }
         "AzureMachinePool" => existing_pool(&mut spec),
         "AzureMachinePoolMachine" => {
             let rule = "oldSelf == '' || self == oldSelf";

@@ -42,7 +42,8 @@ impl ResolvedCluster {
         self.spec.network_spec.node_outbound_lb.as_ref().map(Backend::of)
     }
 
+    /// Only a subnet that we write is sure to have the gateway that it names.
     pub fn has_nat_gateway(&self, subnet: &str) -> bool {
-        self.spec.network_spec.subnets.iter().any(|known| known.name == subnet && !known.nat_gateway.name.is_empty())
+        !self.borrows_subnet(subnet) && self.spec.network_spec.subnets.iter().any(|known| known.name == subnet && !known.nat_gateway.name.is_empty())
     }
 }

@@ -85,7 +85,11 @@ impl MachineController {
         let machine = owner.transpose()?.flatten().ok_or_else(no_owner("Machine"))?;
         let (mut record, mut ledger) = (subject.record()?, Ledger::default());
         let home = scope.home(object.as_ref(), &object.spec.additional_tags, &mut record, &mut ledger);
-        let resources = describe::wanted(pass, scope, &object, &machine, home, &mut self.profiles, &mut record).await?;
+        let mut resources = describe::wanted(pass, scope, &object, &machine, home, &mut self.profiles, &mut record).await?;
+        if let Some(set) = &mut resources.availability_set {
+            let dropped = ledger.track(&mut record, "tags/availabilitySet", scope.resolved.spec.additional_tags.keys());
+            set.home.tags = set.home.tags.with_given(&Default::default(), dropped);
+        }
         subject.judge(Ok(()));
         if !object.annotations().contains_key(keys::CLONED_FROM_NAME) {
             self.azure_json.ensure(pass, scope, object.as_ref(), &object.spec.identity).await?;
@@ -133,9 +137,13 @@ impl MachineController {
         reconciler: &Reconciler<'_>,
         record: &mut Record,
     ) -> Result<(), Stop> {
-        record.set(entry::DEPLOYMENT, "started");
-        subject.claim(keys::MACHINE_FINALIZER, record).await?;
         let deployment = Deployment { machine, bootstrap };
+        if record.get(entry::DEPLOYMENT).is_none() {
+            // One that we may not even read could never be shown to have stopped, and would block the deletion.
+            deployment.read(reconciler.arm).await.map_err(|error| error.about(&deployment.id().short()))?;
+            record.set(entry::DEPLOYMENT, "started");
+        }
+        subject.claim(keys::MACHINE_FINALIZER, record).await?;
         if self.next_poll.is_none_or(|due| due <= Instant::now()) {
             let outcome = deployment.run(reconciler).await;
             match outcome {

@@ -45,10 +45,15 @@ impl Service for Membership<'_> {
         Some(self.set.home.tags.named(&self.set.name).with_role("common").for_node())
     }
 
-    /// A read may still show our own VM, which is gone by now.
-    async fn is_ours(&self, existing: &Resource, _arm: &Arm) -> Result<bool, Error> {
-        let mut members = existing.items("/properties/virtualMachines").iter().filter_map(|vm| vm["id"].as_str());
-        Ok(self.set.home.tags.check_owner(existing).is_ok() && members.all(|vm| self.vm.matches(vm)))
+    /// A read may still list VMs that are gone, and then the last two machines would each leave the set to the other.
+    async fn is_ours(&self, existing: &Resource, arm: &Arm) -> Result<bool, Error> {
+        let members = existing.items("/properties/virtualMachines").iter().filter_map(|vm| vm["id"].as_str());
+        for member in members.filter(|member| !self.vm.matches(member)).filter_map(ResourceId::parse) {
+            if arm.get(&member, COMPUTE_API_VERSION, &[]).await?.is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(self.set.home.tags.check_owner(existing).is_ok())
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {

@@ -27,10 +27,13 @@ impl Service for SshRule<'_> {
         self.balancer.child("inboundNatRules", self.name)
     }
 
-    /// Ours by its derived name, unless it still serves an interface. Ours is deleted before it.
-    async fn is_ours(&self, existing: &Resource, _arm: &Arm) -> Result<bool, Error> {
-        Ok(existing.at("/properties/backendPort") == SSH_PORT
-            && existing.text("/properties/backendIPConfiguration/id").is_empty())
+    /// Ours by its derived name, unless it serves an interface. Ours is deleted before it, but a read may still name it.
+    async fn is_ours(&self, existing: &Resource, arm: &Arm) -> Result<bool, Error> {
+        let is_in_use = match ResourceId::parse(existing.text("/properties/backendIPConfiguration/id")) {
+            Some(address) => arm.get(&address.parent(), NETWORK_API_VERSION, &[]).await?.is_some(),
+            None => false,
+        };
+        Ok(existing.at("/properties/backendPort") == SSH_PORT && !is_in_use)
     }
 
     async fn body(&self, existing: Option<&Resource>, arm: &Arm) -> Result<Option<Value>, Error> {

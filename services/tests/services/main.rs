@@ -5,6 +5,7 @@ mod certificates;
 mod client;
 mod cluster;
 mod credentials;
+mod deployments;
 mod errors;
 mod operations;
 mod reconciler;

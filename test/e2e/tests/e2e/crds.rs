@@ -82,6 +82,11 @@ async fn the_api_server_refuses_bad_specs_and_forbidden_changes_by_name() -> Res
         ("AzureMachine", json!({"osDisk": {"cachingType": "ReadOnly"}}), frozen),
         ("AzureMachineTemplate", json!({"template": {"spec": {"vmSize": "Standard_D8s_v3"}}}), ok),
         ("AzureMachineTemplate", json!({"template": {"spec": {"image": {}}}}), "exactly one of"),
+        (
+            "AzureMachineTemplate",
+            json!({"template": {"spec": {"identity": "SystemAssigned", "roleAssignmentName": sandbox::TENANT_ID}}}),
+            "a role assignment of its own",
+        ),
         ("AzureMachinePool", update(json!({"maxSurge": "0%"})), "cannot both be zero"),
         ("AzureMachinePool", update(json!({"maxSurge": "many"})), "percentage"),
         ("AzureMachinePool", update(json!({"maxUnavailable": -1})), "percentage"),

@@ -153,15 +153,13 @@ async fn the_sweep_takes_only_what_is_ours_old_and_unaccounted_for_and_never_whi
     // An instance that has only lost its objects is still in providerIDList, and gets new ones.
     sandbox.kill_manager();
     let (machine, object) = (cluster.machines().await?.remove(0), pool_machines(&cluster).await?.remove(0));
-    pause_core(&cluster, true).await?;
+    cluster.objects.patch("Machine", name(&machine), json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}})).await?;
     for (kind, object) in [("Machine", &machine), ("AzureMachinePoolMachine", &object)] {
-        cluster
-            .objects
-            .patch(kind, name(object), json!({"metadata": {"finalizers": null, "ownerReferences": null}}))
-            .await?;
         cluster.objects.delete(kind, name(object)).await?;
     }
-    pause_core(&cluster, false).await?;
+    for (kind, object) in [("AzureMachinePoolMachine", &object), ("Machine", &machine)] {
+        cluster.objects.patch(kind, name(object), json!({"metadata": {"finalizers": null}})).await?;
+    }
     sandbox.restart_manager(&[]).await?;
     reads(&cluster, "/networkInterfaces", 2).await?;
     cluster.settled(1).await?;
@@ -174,16 +172,4 @@ async fn the_sweep_takes_only_what_is_ours_old_and_unaccounted_for_and_never_whi
         (vec!["test-workers-foreign-nic".into()], vec![])
     );
     Ok(())
-}
-
-/// Waits until Cluster API has noticed.
-async fn pause_core(cluster: &Cluster<'_>, paused: bool) -> Result<()> {
-    cluster.objects.patch("Cluster", "test", json!({"spec": {"paused": paused}})).await?;
-    let has_noticed = |object: &Value| (condition(object, "Paused")["status"] == "True") == paused;
-    cluster
-        .until("Cluster API has noticed the pause", async || {
-            let pool = cluster.objects.get("MachinePool", &cluster.pool).await?;
-            Ok(has_noticed(&pool) && cluster.machines().await?.iter().all(has_noticed))
-        })
-        .await
 }

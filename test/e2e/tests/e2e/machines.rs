@@ -109,6 +109,13 @@ async fn each_field_reaches_azure_and_both_ways_give_the_same_resources() -> Res
     let settings = json!({"list": "[concat('a')]"});
     let interfaces = json!([{"subnetName": "test-node-subnet", "privateIPConfigs": 2, "acceleratedNetworking": false},
         {"subnetName": "test-controlplane-subnet"}]);
+    let disk_key = json!({"id": format!("{compute}/diskEncryptionSets/key")});
+    let gallery = json!({"subscriptionID": sandbox::SUBSCRIPTION_ID, "resourceGroup": "test", "gallery": "g", "name": "n",
+        "version": "1.34.3"});
+    let in_gallery = json!({"imageReference": {"id": format!("{compute}/galleries/g/images/n/versions/1.34.3")}});
+    let (mut planned, mut shared) = (gallery.clone(), gallery);
+    planned["plan"] = json!({"publisher": "p", "offer": "o", "sku": "planned"});
+    e2e::merge(&mut shared, &json!({"publisher": "p", "offer": "o", "sku": "shared"}));
     let cases = [
         (
             "full",
@@ -155,6 +162,27 @@ async fn each_field_reaches_azure_and_both_ways_give_the_same_resources() -> Res
             "capacityReservation": {"capacityReservationGroup": {"id": reservation}}}}),
         ),
     ];
+    // A role assignment's name is unique, so these are made in one way only.
+    let names_of_roles = ["11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222"];
+    let singles = [
+        ("by-id", json!({"image": {"id": format!("{compute}/images/own")},
+                "identity": "SystemAssigned", "roleAssignmentName": names_of_roles[0],
+                "osDisk": {"managedDisk": {"diskEncryptionSet": disk_key}},
+                "dataDisks": [{"nameSuffix": "a", "diskSizeGB": 8, "lun": 5, "cachingType": "ReadOnly",
+                    "managedDisk": {"diskEncryptionSet": disk_key}}]}),
+            json!({"properties": {"storageProfile": {"imageReference": {"id": format!("{compute}/images/own")},
+                "osDisk": {"managedDisk": {"diskEncryptionSet": disk_key}},
+                "dataDisks": [{"lun": 5, "caching": "ReadOnly", "managedDisk": {"diskEncryptionSet": disk_key}}]}}})),
+        ("planned", json!({"image": {"computeGallery": planned}, "spotVMOptions": {"evictionPolicy": "Delete"},
+                "identity": "SystemAssigned", "systemAssignedIdentityRole": {"name": names_of_roles[1]}}),
+            json!({"plan": {"name": "planned"}, "properties": {"storageProfile": in_gallery, "evictionPolicy": "Delete"}})),
+        ("shared", json!({"image": {"sharedGallery": shared}, "additionalCapabilities": {"ultraSSDEnabled": false},
+                "diagnostics": {"boot": {"storageAccountType": "UserManaged",
+                    "userManaged": {"storageAccountURI": "https://own.example/"}}}}),
+            json!({"plan": {"name": "shared"}, "properties": {"storageProfile": in_gallery,
+                "additionalCapabilities": {"ultraSSDEnabled": false},
+                "diagnosticsProfile": {"bootDiagnostics": {"storageUri": "https://own.example/"}}}})),
+    ];
     let machine_name = |case: &str, way: &str| format!("{case}-{}", way.to_lowercase());
     let mut names = Vec::new();
     for ((case, spec, _), way) in cases.iter().flat_map(|case| WAYS.map(|way| (case, way))) {
@@ -163,6 +191,15 @@ async fn each_field_reaches_azure_and_both_ways_give_the_same_resources() -> Res
         add_machine(&cluster, &machine_name(case, way), &spec).await?;
         names.push(machine_name(case, way));
     }
+    for (name, spec, _) in &singles {
+        add_machine(&cluster, name, spec).await?;
+        names.push((*name).to_owned());
+    }
+    for (name, _, expected) in singles {
+        ready(&cluster, name).await?;
+        assert_has(&cluster.resource(&format!("/virtualMachines/{name}")), expected);
+    }
+    assert!(names_of_roles.iter().all(|name| cluster.resource(&format!("/roleAssignments/{name}")).is_object()));
     for (case, _, expected) in &cases {
         let [direct, deployed] = WAYS.map(|way| machine_name(case, way));
         tokio::try_join!(ready(&cluster, &direct), ready(&cluster, &deployed))?;
