@@ -55,6 +55,7 @@ pub mod reason {
     pub const ROLLOUT_STALLED: &str = "RolloutStalled";
     pub const REPAIRING: &str = "Repairing";
     pub const QUOTA_EXCEEDED: &str = "QuotaExceeded";
+    pub const LAUNCH_TIMED_OUT: &str = "LaunchTimedOut";
     pub const CLEANING_UP: &str = "CleaningUp";
     pub const PRICES_KNOWN: &str = "PricesKnown";
     pub const PRICES_UNAVAILABLE: &str = "PricesUnavailable";

@@ -20,6 +20,8 @@ pub struct Launch {
     /// A hash of the tags that its resources were given.
     pub tags: String,
     pub failure: Option<Failure>,
+    /// The VM was found without a pool machine. It goes first if the pool has too many.
+    pub adopted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

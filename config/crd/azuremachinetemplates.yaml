@@ -510,6 +510,8 @@ spec:
                         x-kubernetes-validations:
                         - message: must be a UUID
                           rule: self.matches('^([0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})?$')
+                        - message: each machine needs a role assignment of its own; remove the name
+                          rule: self == ''
                       securityProfile:
                         description: Host encryption, trusted launch and confidential computing.
                         properties:
@@ -579,6 +581,8 @@ spec:
                             x-kubernetes-validations:
                             - message: must be a UUID
                               rule: self.matches('^([0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})?$')
+                            - message: each machine needs a role assignment of its own; remove the name
+                              rule: self == ''
                           scope:
                             description: Where the role applies. Defaults to the subscription.
                             maxLength: 2048

@@ -13,7 +13,7 @@ use crate::credentials::root_cause;
 const PUBLIC_ENDPOINT: &str = "https://prices.azure.com/api/retail/prices";
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
 const RETRY_AFTER: Duration = Duration::from_secs(300);
-/// A pool that is about to launch waits for the first fetch.
+/// Pools wait for a location's first fetch. Later ones run in the background.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_PAGES: usize = 500;
 const MAX_PAGE_BYTES: usize = 16 << 20;
@@ -39,23 +39,43 @@ impl PriceLists {
         let is_public = self.may_use_public_endpoint && environment == "AzurePublicCloud";
         let endpoint = self.endpoint.clone().or(Url::parse(PUBLIC_ENDPOINT).ok().filter(|_| is_public));
         let endpoint = endpoint.ok_or("only the public cloud has the Retail Prices API")?;
-        let entry = self.entries.lock().entry(location.to_owned()).or_default().clone();
+        let shared = self.entries.lock().entry(location.to_owned()).or_default().clone();
         // Callers queue here while the first one fetches, and then find its outcome.
-        let mut entry = entry.lock().await;
-        if let Some((outcome, _)) = entry.as_ref().filter(|(_, expiry)| Instant::now() < *expiry) {
-            return outcome.clone();
+        let mut entry = shared.lock().await;
+        let fetch = Fetch { http: self.http.clone(), endpoint, location: location.to_owned() };
+        let Some((outcome, expiry)) = &mut *entry else { return entry.insert(fetch.after(None).await).0.clone() };
+        if *expiry <= Instant::now() {
+            *expiry = Instant::now() + FETCH_TIMEOUT + RETRY_AFTER;
+            let (shared, last) = (shared.clone(), outcome.clone().ok());
+            tokio::spawn(async move {
+                let renewed = fetch.after(last).await;
+                *shared.lock().await = Some(renewed);
+            });
         }
-        let fetched = tokio::time::timeout(FETCH_TIMEOUT, self.fetch(endpoint, location)).await;
-        let (outcome, lifetime) = match (fetched.unwrap_or(Err("it took too long".to_owned())), entry.take()) {
-            (Ok(prices), _) => (Ok(Arc::new(prices)), LIFETIME),
-            (Err(_), Some((Ok(stale), _))) => (Ok(stale), RETRY_AFTER),
-            (Err(cause), _) => (Err(format!("cannot read the Retail Prices API: {cause}")), RETRY_AFTER),
-        };
-        *entry = Some((outcome.clone(), Instant::now() + lifetime));
-        outcome
+        outcome.clone()
+    }
+}
+
+struct Fetch {
+    http: reqwest::Client,
+    endpoint: Url,
+    location: String,
+}
+
+impl Fetch {
+    /// The `last` prices stay if this fails. Also returns when to fetch again.
+    async fn after(&self, last: Option<Arc<Prices>>) -> (Outcome, Instant) {
+        let fetched = tokio::time::timeout(FETCH_TIMEOUT, self.all_pages()).await;
+        match fetched.unwrap_or(Err("it took too long".to_owned())) {
+            Ok(prices) => (Ok(Arc::new(prices)), Instant::now() + LIFETIME),
+            Err(cause) => {
+                (last.ok_or(format!("cannot read the Retail Prices API: {cause}")), Instant::now() + RETRY_AFTER)
+            }
+        }
     }
 
-    async fn fetch(&self, mut url: Url, location: &str) -> Result<Prices, String> {
+    async fn all_pages(&self) -> Result<Prices, String> {
+        let (mut url, location) = (self.endpoint.clone(), &self.location);
         let filter = format!(
             "priceType eq 'Consumption' and currencyCode eq 'USD' and serviceFamily eq 'Compute' and \
              serviceName eq 'Virtual Machines' and armRegionName eq '{}'",

@@ -44,6 +44,12 @@ impl ResolvedCluster {
 
     /// Only a subnet that we write is sure to have the gateway that it names.
     pub fn has_nat_gateway(&self, subnet: &str) -> bool {
-        !self.borrows_subnet(subnet) && self.spec.network_spec.subnets.iter().any(|known| known.name == subnet && !known.nat_gateway.name.is_empty())
+        !self.borrows_subnet(subnet)
+            && self
+                .spec
+                .network_spec
+                .subnets
+                .iter()
+                .any(|known| known.name == subnet && !known.nat_gateway.name.is_empty())
     }
 }

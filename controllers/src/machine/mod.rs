@@ -85,7 +85,8 @@ impl MachineController {
         let machine = owner.transpose()?.flatten().ok_or_else(no_owner("Machine"))?;
         let (mut record, mut ledger) = (subject.record()?, Ledger::default());
         let home = scope.home(object.as_ref(), &object.spec.additional_tags, &mut record, &mut ledger);
-        let mut resources = describe::wanted(pass, scope, &object, &machine, home, &mut self.profiles, &mut record).await?;
+        let mut resources =
+            describe::wanted(pass, scope, &object, &machine, home, &mut self.profiles, &mut record).await?;
         if let Some(set) = &mut resources.availability_set {
             let dropped = ledger.track(&mut record, "tags/availabilitySet", scope.resolved.spec.additional_tags.keys());
             set.home.tags = set.home.tags.with_given(&Default::default(), dropped);

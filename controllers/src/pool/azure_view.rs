@@ -125,8 +125,15 @@ impl AzureView {
         self.gone_vms.retain(|_, since| now.duration_since(*since) < GHOST_LIFETIME);
         if let Some(observed) = &mut observed {
             observed.instances.retain(|_, instance| !self.gone_vms.contains_key(&instance.vm_id));
+            // One that runs and has lost its objects, as in a restore, may carry load: it is taken in, and so drained.
+            let is_lost = |instance: &Instance| {
+                members.get(&instance.id).is_none()
+                    && instance.is_powered
+                    && !instance.is_deleting()
+                    && instance.owner.as_deref() == Some(this.set.home.tags.owner())
+            };
             // Any other VM of a set without a profile is being launched, being cleaned up, or the sweep's.
-            observed.instances.retain(|id, _| !this.set.placed || expected.contains(id));
+            observed.instances.retain(|id, instance| !this.set.placed || expected.contains(id) || is_lost(instance));
         }
         let is_listed = |id: &String| observed.as_ref().is_some_and(|observed| observed.instances.contains_key(id));
         if self.instances().any(|instance| !is_listed(&instance.id)) {
@@ -167,6 +174,12 @@ impl AzureView {
     }
 
     pub fn outdate(&mut self) {
+        self.is_outdated = true;
+    }
+
+    /// For a VM that its own read has shown, whatever an earlier one said.
+    pub fn note_created(&mut self, id: &str) {
+        self.gone_ids.remove(id);
         self.is_outdated = true;
     }
 

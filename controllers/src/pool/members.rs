@@ -112,7 +112,9 @@ impl Member {
         let is_paused = capi::is_paused(self.pool_machine.as_ref());
         let machine = self.machine.as_ref().map(|machine| planner::Machine {
             node: machine.node_health(),
-            under_pressure: machine.is_under_pressure(),
+            // An instance that lacks its extensions must not stand in for an old one either.
+            under_pressure: machine.is_under_pressure()
+                || self.launch.as_ref().is_some_and(|launch| launch.stage == Stage::Extending),
             has_node: machine.status.node_ref.is_some(),
             failed_health_check: machine.failed_health_check(),
             phase: match machine.phase() {

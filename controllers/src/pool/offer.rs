@@ -109,10 +109,12 @@ impl Offer {
     pub fn learn_from_set(&self, this: &PoolPass<'_>, view: &mut AzureView) {
         let Some(only) = self.candidates.first().filter(|_| self.placement.is_none()) else { return };
         let mut lessons: Vec<(Option<String>, Failure)> = Vec::new();
+        // The spec may have moved on to another size since the write.
+        let has_size = view.observed().is_none_or(|live| live.set.text("/sku/name").eq_ignore_ascii_case(&only.size));
         for error in view.writes.take_refusals() {
             this.region.forget_quota();
             // The error of a set in several zones does not say which one lacks capacity. Its instances do.
-            if self.zones.len() < 2 || !error.code.contains("Zonal") {
+            if has_size && (self.zones.len() < 2 || !error.code.contains("Zonal")) {
                 lessons.push((self.zones.first().cloned(), failure(&error, this.pass.now)));
             }
         }

@@ -23,6 +23,11 @@ impl Retry {
         self.failures
     }
 
+    /// Stops reporting the last failure. The next one still waits longer.
+    pub fn forgive(&mut self) {
+        self.last = None;
+    }
+
     pub fn reset(&mut self) {
         *self = Self::default();
     }

@@ -43,11 +43,13 @@ impl Stop {
         Err(Self::Waiting { reason: reason.to_owned(), message, retry_after: Some(retry_after) })
     }
 
-    /// Brings a timed retry forward, for other work that is due sooner.
+    /// Brings a retry forward, for other work that is due sooner.
     #[must_use]
     pub fn no_later_than(mut self, limit: Duration) -> Self {
-        if let Self::AzureUntil { retry_after, .. } | Self::Waiting { retry_after: Some(retry_after), .. } = &mut self {
-            *retry_after = limit.min(*retry_after);
+        match &mut self {
+            Self::AzureUntil { retry_after, .. } => *retry_after = limit.min(*retry_after),
+            Self::Waiting { retry_after, .. } => *retry_after = Some(limit.min(retry_after.unwrap_or(limit))),
+            _ => {}
         }
         self
     }

@@ -57,7 +57,17 @@ impl Blocks {
     /// Learns from a failed try of `tried` in `zone`. No block lasts longer than `longest`, and none is shortened.
     pub fn learn(&mut self, tried: &Candidate, zone: Option<&str>, failure: &Failure, longest: SignedDuration) {
         let Some((scope, duration)) = lesson(tried, zone, failure) else { return };
-        let until = failure.time.checked_add(duration.min(longest)).unwrap_or(failure.time);
+        self.add(scope, failure, duration.min(longest));
+    }
+
+    /// Blocks one size for a failure that may or may not be its fault.
+    pub fn avoid(&mut self, size: &str, failure: &Failure, longest: SignedDuration) {
+        let scope = Scope { sizes: Sizes::One(size.to_owned()), place: Place::Everywhere, priority: None };
+        self.add(scope, failure, HOUR.min(longest));
+    }
+
+    fn add(&mut self, scope: Scope, failure: &Failure, duration: SignedDuration) {
+        let until = failure.time.checked_add(duration).unwrap_or(failure.time);
         self.0.retain(|old| old.until > if old.scope == scope { until } else { failure.time });
         if !self.0.iter().any(|old| old.scope == scope) {
             self.0.push(Block { scope, cause: failure.clone(), until });
@@ -114,10 +124,10 @@ fn lesson(tried: &Candidate, zone: Option<&str>, failure: &Failure) -> Option<(S
     let message = failure.message.to_lowercase().replace(' ', "");
     let (sizes, place, priority, duration) = match failure.code.as_str() {
         "OperationNotAllowed" | "QuotaExceeded" if message.contains("lowprioritycores") => {
-            (any_family(0), Place::Everywhere, Some(Priority::Spot), HOUR)
+            (any_family(0), Place::Everywhere, same_priority, HOUR)
         }
         "OperationNotAllowed" | "QuotaExceeded" if message.contains("totalregionalcoresquota") => {
-            (any_family(tried.vcpus), Place::Everywhere, Some(Priority::Regular), BRIEFLY)
+            (any_family(tried.vcpus), Place::Everywhere, same_priority, BRIEFLY)
         }
         "OperationNotAllowed" | "QuotaExceeded" if message.contains("coresquota") => {
             let none_was_granted = message.contains("currentlimit:0");
@@ -129,7 +139,7 @@ fn lesson(tried: &Candidate, zone: Option<&str>, failure: &Failure) -> Option<(S
         "OverconstrainedZonalAllocationRequest" => (size_and_up, this_zone, same_priority, HOUR),
         "OverconstrainedAllocationRequest" => (size_and_up, same_placement, same_priority, HOUR),
         "SpotPriceGreaterThanProvidedMaxPrice" => {
-            (Sizes::One(tried.size.clone()), Place::Everywhere, Some(Priority::Spot), HOUR)
+            (Sizes::One(tried.size.clone()), Place::Everywhere, same_priority, HOUR)
         }
         _ => return None,
     };

@@ -192,6 +192,7 @@ fn each_refusal_blocks_its_scope_for_its_time() {
         ("OperationNotAllowed", family, Regular, "xx--xx-", 10),
         ("QuotaExceeded", zero, Regular, "xx--xx-", 60),
         ("OperationNotAllowed", "approved Total Regional Cores quota", Regular, "xx-xxx-", 10),
+        ("OperationNotAllowed", "approved Total Regional Cores quota", Spot, "xx-xxx-", 10),
         ("SkuNotAvailable", "", Regular, "xx--x--", 23 * 60),
         ("SkuNotAvailable", "", Spot, "xx--x--", 60),
         ("ZonalAllocationFailed", "", Regular, "xx----x", 60),

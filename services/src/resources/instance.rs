@@ -22,13 +22,15 @@ pub struct Instance {
     pub zone: Option<String>,
     /// A Uniform set's instance does not say.
     pub is_spot: bool,
-    /// From its own tag.
+    /// From its own tags.
     pub revision: Option<String>,
+    pub owner: Option<String>,
     pub created: Option<Timestamp>,
     pub provisioning_state: String,
     /// Why it does not run, if it has failed or been stopped.
     pub trouble: Option<Error>,
     pub is_stopped: bool,
+    pub is_powered: bool,
     /// Whether Azure says so. It does not for a Flexible set.
     pub has_latest_model: Option<bool>,
     /// A hash of what a new model would restart it for.
@@ -58,6 +60,8 @@ impl TryFrom<Resource> for Instance {
             created: instance.text("/properties/timeCreated").parse().ok(),
             provisioning_state: instance.provisioning_state().to_owned(),
             trouble: trouble(&instance),
+            owner: tags::find(&instance.tags(), tags::OWNER_TAG).map(str::to_owned),
+            is_powered: is_powered(&instance),
             is_stopped: stopped_as(&instance).is_some(),
             has_latest_model: instance.at("/properties/latestModelApplied").as_bool(),
             hardware: hardware(size, instance.at("/properties/storageProfile/imageReference")),

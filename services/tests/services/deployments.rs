@@ -55,15 +55,18 @@ async fn stopping_tolerates_a_refused_cancel_and_waits_for_stragglers_only_so_lo
     let rig = Rig::start().await;
     let (machine, bootstrap) = (machine(&rig, "a").await, BootstrapData::new(b"#cloud-config").unwrap());
     let deployment = Deployment { machine: &machine, bootstrap: Some(&bootstrap) };
-    let is_stopped = async |reconciler| deployment.stop(&reconciler).await.map(|progress| progress == Progress::Done(()));
+    let is_stopped =
+        async |reconciler| deployment.stop(&reconciler).await.map(|progress| progress == Progress::Done(()));
     assert_eq!(is_stopped(rig.reconciler()).await, Ok(true));
 
     rig.sim.hold_deployments_in_flight(VMS);
     deployment.run(&rig.reconciler()).await.unwrap();
     until(async || !rig.sim.held_resources().is_empty()).await;
-    for (status, code, tolerated) in
-        [(409, "DeploymentCannotBeCancelled", true), (404, "DeploymentNotFound", true), (403, "AuthorizationFailed", false)]
-    {
+    for (status, code, tolerated) in [
+        (409, "DeploymentCannotBeCancelled", true),
+        (404, "DeploymentNotFound", true),
+        (403, "AuthorizationFailed", false),
+    ] {
         let fault = rig.sim.add_fault(Fault::error("POST", "/cancel", status, code, "No.").times(1));
         assert_eq!((is_stopped(rig.reconciler()).await.is_ok(), rig.sim.fired(fault)), (tolerated, 1));
     }

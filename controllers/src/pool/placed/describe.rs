@@ -36,6 +36,7 @@ pub fn launch(this: &PoolPass<'_>, id: &str, offering: Offering, stage: Stage) -
         disks: named.vm(None).disk_names().collect(),
         tags: this.set.home.tags.digest(),
         failure: None,
+        adopted: stage != Stage::Creating,
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a pool concludes from its failed launches.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use capvmss_api::launch::Failure;
 use capvmss_api::market::Offering;
@@ -22,8 +22,8 @@ pub struct Lessons {
     wish: Option<(String, Vec<Candidate>)>,
     /// For launches that fail for another cause than a shortage, such as a wrong image.
     pub refusals: Retry,
-    /// The sizes of those launches, which are tried last: a size that cannot boot the image looks the same.
-    suspects: BTreeSet<String>,
+    /// By size: such failures of a VM. A size that cannot boot the image looks the same, so others are tried first.
+    suspects: BTreeMap<String, Failure>,
     own_blocks: Blocks,
 }
 
@@ -47,10 +47,15 @@ impl Lessons {
         let failure = failure(error, this.pass.now);
         if is_shortage(&failure) {
             offer.into_iter().for_each(|offer| self.block(this, offer, offering, &failure));
+            self.refusals.reset();
             return;
         }
         if error.message.starts_with("virtualMachines/") {
-            self.suspects.insert(offering.size.clone());
+            // A suspect is tried only once all are, and then the round starts again.
+            if self.refusals.blocked_until().is_none() && self.suspects.contains_key(&offering.size) {
+                self.suspects.clear();
+            }
+            self.suspects.insert(offering.size.clone(), failure);
         }
         // Launches that fail together count once.
         if self.refusals.blocked_until().is_none() {
@@ -78,7 +83,14 @@ impl Lessons {
             ..Market::default()
         };
         market.blocks.extend(&self.own_blocks);
-        market.candidates.sort_by_key(|candidate| (candidate.priority, self.suspects.contains(&candidate.size)));
+        let mut wary = market.blocks.clone();
+        self.suspects.iter().for_each(|(size, failure)| wary.avoid(size, failure, this.longest_block()));
+        let is_open = |candidate: &Candidate| {
+            candidate.zones.iter().any(|zone| !wary.covers(candidate, zone.as_deref(), this.pass.now))
+        };
+        if market.candidates.iter().any(is_open) {
+            market.blocks = wary;
+        }
         let attempts = members.iter().filter(|(_, member)| member.is_attempt()).count();
         let launching = members.iter().filter(|(_, member)| member.is_launching()).count();
         let most = match self.refusals.error() {

@@ -19,8 +19,13 @@ impl Launcher {
         };
         for instance in &mut observation.instances {
             let Some(listed) = view.instance(&instance.id) else { continue };
-            let recorded = members.get(&instance.id).and_then(|member| member.revision());
-            instance.placed = Some(placed(describe::offering(listed), recorded.or(listed.revision.as_deref())));
+            let member = members.get(&instance.id);
+            let recorded = member.and_then(|member| member.revision());
+            let mut placed = placed(describe::offering(listed), recorded.or(listed.revision.as_deref()));
+            if member.and_then(|member| member.launch.as_ref()).is_none_or(|launch| launch.adopted) {
+                placed.fallback_rank = u32::MAX;
+            }
+            instance.placed = Some(placed);
             if let Some(task) = self.tasks.get(&instance.id).filter(|task| task.job == Job::Delete) {
                 instance.state = InstanceState::Deleting { since: task.since };
             }

@@ -73,6 +73,9 @@ impl Launcher {
                 arm: this.reconciler.arm,
                 now: this.pass.now,
                 bootstrap: bootstrap.as_ref().filter(|_| whole.is_some() && is_open),
+                is_overdue: Duration::try_from(this.pass.now.duration_since(launch.started))
+                    .is_ok_and(|age| age > this.pass.context.options.join_timeout),
+                may_revive: !this.is_deleting(),
                 disks: launch.disks.clone(),
                 resources: whole.unwrap_or(named),
             };
@@ -152,13 +155,14 @@ impl Launcher {
             }
             Ok(Outcome::Waiting(pause)) => {
                 task.due = Instant::now() + pause;
+                task.failures.forgive();
                 return;
             }
             Ok(Outcome::Created(error)) => {
                 if error.is_none() {
                     self.lessons.launch_succeeded(&launch.offering);
                 }
-                view.outdate();
+                view.note_created(id);
             }
             Ok(Outcome::Done) if task.job == Job::Delete => view.note_deleted(id, this.pass.now),
             Ok(Outcome::Done) if task.job != Job::CleanUp => {}

@@ -55,6 +55,10 @@ pub struct Step<'a> {
     pub disks: Vec<String>,
     /// `None` if the VM must not be asked for any more.
     pub bootstrap: Option<&'a BootstrapData>,
+    /// The launch has had all the time that an instance gets to join.
+    pub is_overdue: bool,
+    /// Whether an abandoned attempt whose VM turns out to run becomes an instance after all.
+    pub may_revive: bool,
 }
 
 pub enum Outcome {
@@ -84,11 +88,27 @@ impl Task {
         let reconciler = Reconciler { arm: step.arm, operations: &self.operations, now: step.now };
         let waiting = match self.job {
             Job::WriteOff => return Ok(Outcome::Abandoned(None)),
-            Job::Create => return create(step, &reconciler, &mut self.made, self.failures.count()).await,
+            Job::Create => {
+                return match create(step, &reconciler, &mut self.made, self.failures.count()).await? {
+                    Outcome::Waiting(_) if step.is_overdue => give_up_waiting(step).await,
+                    outcome => Ok(outcome),
+                };
+            }
             Job::Finish { .. } => step.resources.graph(None).reconcile(&reconciler, &mut self.made).await?,
             Job::CleanUp | Job::Delete | Job::ClearAway => {
+                let vm = step.resources.vm(None);
                 if self.job == Job::ClearAway {
-                    self.removed.insert(step.resources.vm(None).id(), ());
+                    self.removed.insert(vm.id(), ());
+                }
+                // The attempt may have been given up on a read that lagged.
+                let is_deleting = reconciler.operations.get(vm.kind().service, &step.resources.name).is_some();
+                if self.job == Job::CleanUp && step.may_revive && !is_deleting && !self.removed.contains_key(&vm.id()) {
+                    match own_vm(step).await? {
+                        None => _ = self.removed.insert(vm.id(), ()),
+                        Some(vm) if vm.is_deleting() || (vm.state() == State::Failed && !instance::is_powered(&vm)) => {
+                        }
+                        Some(_) => return Ok(Outcome::Created(None)),
+                    }
                 }
                 let removal = step.resources.removal(step.disks.clone());
                 match removal.delete(&reconciler, &mut self.removed).await {
@@ -139,16 +159,27 @@ async fn create(
         Err(error) => error,
     };
     made.clear();
-    let existing = vm.read(step.arm).await.map_err(|error| error.about(&vm.id().short()))?;
     // A backend pool can vanish along with its Service.
     let may_pass = [Class::Transient, Class::Conflict, Class::Authentication].contains(&error.class)
         || error.code == "InvalidResourceReference";
-    match existing.filter(|existing| step.resources.home.tags.names_owner_of(existing)) {
+    match own_vm(step).await? {
         Some(existing) if existing.state() == State::Running => Ok(Outcome::Waiting(BUSY_INTERVAL)),
         Some(existing) => Ok(judge(&existing, Some(error), step.now)),
         None if may_pass && failures + 1 < MAX_TRIES => Err(error),
         None => Ok(Outcome::Abandoned(Some(error))),
     }
+}
+
+/// A VM that is still being made gets a Machine, so that repair replaces it.
+async fn give_up_waiting(step: &Step<'_>) -> Result<Outcome, Error> {
+    let error = Error::new(Class::Transient, reason::LAUNCH_TIMED_OUT, "Azure has not finished the instance in time");
+    Ok(if own_vm(step).await?.is_some() { Outcome::Created(Some(error)) } else { Outcome::Abandoned(Some(error)) })
+}
+
+async fn own_vm(step: &Step<'_>) -> Result<Option<Resource>, Error> {
+    let vm = step.resources.vm(None);
+    let existing = vm.read(step.arm).await.map_err(|error| error.about(&vm.id().short()))?;
+    Ok(existing.filter(|existing| step.resources.home.tags.names_owner_of(existing)))
 }
 
 /// Only a VM that never got a host is sure not to become a Node. Any other gets a Machine, and so a drain.

@@ -67,7 +67,9 @@ async fn a_kill_after_each_step_duplicates_no_write_and_loses_no_extension_or_er
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_vm_that_fails_yet_joins_is_drained_and_a_refused_one_loses_its_nic_once_azure_allows() -> Result<()> {
-    let sandbox = Sandbox::start(impatient()).await?;
+    let mut options = restless();
+    options.manager_args.push("--repair-grace-period=6s".into());
+    let sandbox = Sandbox::start(options).await?;
     let azure = sandbox.armsim();
     let cluster = placed(&sandbox, "test", 0, &[], json!({})).await?;
     cluster.settled(0).await?;
@@ -90,14 +92,44 @@ async fn a_vm_that_fails_yet_joins_is_drained_and_a_refused_one_loses_its_nic_on
     azure.clear_faults();
     settled_without_leaks(&cluster, 1).await?;
 
+    // The reads after a create that succeeded lag.
+    let hold = azure.add_fault(Fault::hold("PUT", VMS));
+    cluster.scale(2).await?;
+    let vm = format!(
+        "/virtualMachines/{}$",
+        text(&holder_of_token(&cluster, "virtualmachine").await?["spec"]["instanceID"])
+    );
+    let lag = azure.add_fault(Fault::error("GET", &vm, 404, "ResourceNotFound", "Not yet.").times(3));
+    azure.clear_fault(hold);
+    let deleted = cluster.events(VmEventKind::DeleteAccepted).len();
+    settled_without_leaks(&cluster, 2).await?;
+    assert_eq!((azure.fired(lag), cluster.events(VmEventKind::DeleteAccepted).len()), (3, deleted));
+
+    // A rollout to nodes that cannot get their extension stops.
+    let (old, refused) = (
+        vm_ids(&cluster),
+        azure.add_fault(Fault::error("PUT", "/extensions/", 403, "RequestDisallowedByPolicy", "No.")),
+    );
+    let extension = json!({"name": "Banned", "publisher": "Example", "version": "1.0"});
+    cluster.edit_pool(json!({"template": {"vmExtensions": [extension]}})).await?;
+    cluster.pool_reason("RequestDisallowedByPolicy").await?;
+    cluster
+        .until("the new Node is ready", async || Ok(cluster.azure_pool().await?["status"]["availableReplicas"] == 3))
+        .await?;
+    listings(&cluster, 2).await?;
+    azure.clear_fault(refused);
+    cluster.edit_pool(json!({"template": {"vmExtensions": null}})).await?;
+    settled_without_leaks(&cluster, 2).await?;
+    assert_eq!(vm_ids(&cluster), old);
+
     // The pool goes in mid-launch.
     let before = azure.resources().len();
     let hold = azure.add_fault(Fault::hold("PUT", VMS));
-    cluster.scale(2).await?;
+    cluster.scale(3).await?;
     holder_of_token(&cluster, "virtualmachine").await?;
     cluster.objects.delete("MachinePool", &cluster.pool).await?;
     cluster.until("the pool is gone", async || Ok(cluster.azure_pool().await?.is_null())).await?;
-    assert_eq!((azure.fired(hold), azure.resources().len(), pool_machines(&cluster).await?.len()), (1, before - 4, 0));
+    assert_eq!((azure.fired(hold), azure.resources().len(), pool_machines(&cluster).await?.len()), (1, before - 7, 0));
     Ok(())
 }
 
@@ -126,6 +158,9 @@ async fn the_sweep_takes_only_what_is_ours_old_and_unaccounted_for_and_never_whi
         azure.outside("PUT", &format!("{path}?{}", write.query), Some(&body))?;
         anyhow::Ok(path)
     };
+    // As a restore from an older backup leaves it: running, and known to no object.
+    let unknown = "test-workers-0123abcd";
+    copy(NICS, unknown, json!({}))?;
     let is_idle = async || Ok(azure.operations_in_progress() == 0);
     let ageless = copy(NICS, "test-workers-ageless", json!({"tags": {"capvmss-created": null}}))?;
     let young = copy(NICS, "test-workers-young", json!({"tags": {"capvmss-created": "2200-01-01T00:00:00Z"}}))?;
@@ -135,6 +170,7 @@ async fn the_sweep_takes_only_what_is_ours_old_and_unaccounted_for_and_never_whi
     cluster.until("the NICs exist", is_idle).await?;
     let detached = json!({"properties": {"osProfile": {"customData": null},
         "storageProfile": {"osDisk": {"deleteOption": "Detach"}}}});
+    copy(VMS, unknown, json!({"properties": {"osProfile": {"customData": null}}}))?;
     strays.push(copy(VMS, "test-workers-lost", detached)?);
     strays.push(strays[2].replace("virtualMachines", "disks") + "_OSDisk");
     cluster.until("the VM exists", is_idle).await?;
@@ -146,21 +182,30 @@ async fn the_sweep_takes_only_what_is_ours_old_and_unaccounted_for_and_never_whi
 
     pause(false).await?;
     cluster.until("the strays are gone", async || Ok(strays.iter().all(|id| azure.resource(id).is_none()))).await?;
+    let has_gone = async || Ok(cluster.resource(&format!("/{unknown}-nic")).is_null());
+    cluster.until("the unknown VM is gone", has_gone).await?;
+    assert_mentions(
+        &sandbox.kubectl(&["get", "events"]).await?,
+        &[&format!("Deleting the drained instances {unknown}")],
+    );
     reads(&cluster, "/networkInterfaces", 2).await?;
     assert!([&ageless, &young, &foreign].iter().all(|id| azure.resource(id).is_some()));
     assert_eq!(vm_ids(&cluster), kept);
 
-    // An instance that has only lost its objects is still in providerIDList, and gets new ones.
+    // An instance that has only lost its objects gets new ones.
     sandbox.kill_manager();
     let (machine, object) = (cluster.machines().await?.remove(0), pool_machines(&cluster).await?.remove(0));
-    cluster.objects.patch("Machine", name(&machine), json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}})).await?;
+    cluster
+        .objects
+        .patch("Machine", name(&machine), json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}}))
+        .await?;
     for (kind, object) in [("Machine", &machine), ("AzureMachinePoolMachine", &object)] {
         cluster.objects.delete(kind, name(object)).await?;
     }
     for (kind, object) in [("AzureMachinePoolMachine", &object), ("Machine", &machine)] {
         cluster.objects.patch(kind, name(object), json!({"metadata": {"finalizers": null}})).await?;
     }
-    sandbox.restart_manager(&[]).await?;
+    sandbox.restart_manager(&["--sync-period=1s"]).await?;
     reads(&cluster, "/networkInterfaces", 2).await?;
     cluster.settled(1).await?;
     assert_eq!(vm_ids(&cluster), kept);

@@ -165,23 +165,32 @@ async fn each_field_reaches_azure_and_both_ways_give_the_same_resources() -> Res
     // A role assignment's name is unique, so these are made in one way only.
     let names_of_roles = ["11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222"];
     let singles = [
-        ("by-id", json!({"image": {"id": format!("{compute}/images/own")},
+        (
+            "by-id",
+            json!({"image": {"id": format!("{compute}/images/own")},
                 "identity": "SystemAssigned", "roleAssignmentName": names_of_roles[0],
                 "osDisk": {"managedDisk": {"diskEncryptionSet": disk_key}},
                 "dataDisks": [{"nameSuffix": "a", "diskSizeGB": 8, "lun": 5, "cachingType": "ReadOnly",
                     "managedDisk": {"diskEncryptionSet": disk_key}}]}),
             json!({"properties": {"storageProfile": {"imageReference": {"id": format!("{compute}/images/own")},
                 "osDisk": {"managedDisk": {"diskEncryptionSet": disk_key}},
-                "dataDisks": [{"lun": 5, "caching": "ReadOnly", "managedDisk": {"diskEncryptionSet": disk_key}}]}}})),
-        ("planned", json!({"image": {"computeGallery": planned}, "spotVMOptions": {"evictionPolicy": "Delete"},
+                "dataDisks": [{"lun": 5, "caching": "ReadOnly", "managedDisk": {"diskEncryptionSet": disk_key}}]}}}),
+        ),
+        (
+            "planned",
+            json!({"image": {"computeGallery": planned}, "spotVMOptions": {"evictionPolicy": "Delete"},
                 "identity": "SystemAssigned", "systemAssignedIdentityRole": {"name": names_of_roles[1]}}),
-            json!({"plan": {"name": "planned"}, "properties": {"storageProfile": in_gallery, "evictionPolicy": "Delete"}})),
-        ("shared", json!({"image": {"sharedGallery": shared}, "additionalCapabilities": {"ultraSSDEnabled": false},
+            json!({"plan": {"name": "planned"}, "properties": {"storageProfile": in_gallery, "evictionPolicy": "Delete"}}),
+        ),
+        (
+            "shared",
+            json!({"image": {"sharedGallery": shared}, "additionalCapabilities": {"ultraSSDEnabled": false},
                 "diagnostics": {"boot": {"storageAccountType": "UserManaged",
                     "userManaged": {"storageAccountURI": "https://own.example/"}}}}),
             json!({"plan": {"name": "shared"}, "properties": {"storageProfile": in_gallery,
                 "additionalCapabilities": {"ultraSSDEnabled": false},
-                "diagnosticsProfile": {"bootDiagnostics": {"storageUri": "https://own.example/"}}}})),
+                "diagnosticsProfile": {"bootDiagnostics": {"storageUri": "https://own.example/"}}}}),
+        ),
     ];
     let machine_name = |case: &str, way: &str| format!("{case}-{}", way.to_lowercase());
     let mut names = Vec::new();

@@ -39,7 +39,7 @@ async fn a_pool_of_30_fills_with_its_first_two_sizes_gone_from_two_zones_and_lea
 async fn each_refusal_at_submission_or_in_polling_leads_to_the_next_offering_and_is_remembered() -> Result<()> {
     let sandbox = start().await?;
     let refusals = [
-        ("D2s_v3", Priority::Spot, CapacityError::LowPriorityQuota, "LowPriorityCores"),
+        ("D4s_v3", Priority::Spot, CapacityError::LowPriorityQuota, "LowPriorityCores"),
         ("D2s_v3", Priority::Regular, CapacityError::ZonalAllocationFailed, ": ZonalAllocationFailed"),
         ("D2s_v4", Priority::Regular, CapacityError::AllocationFailed, ": AllocationFailed"),
         ("D2s_v5", Priority::Regular, CapacityError::OverconstrainedZonalAllocationRequest, "OverconstrainedZonal"),
@@ -60,7 +60,10 @@ async fn each_refusal_at_submission_or_in_polling_leads_to_the_next_offering_and
         })
     });
     sandbox.armsim().set_stock_limits(limits.collect());
-    // The blocks of smaller sizes cover D4s_v3 and NC6s_v3, which are never tried.
+    let (code, too_low) = ("SpotPriceGreaterThanProvidedMaxPrice", "The bid is too low.");
+    sandbox.armsim().add_fault(Fault::late_failure("PUT", "/virtualMachines/late-workers-", code, too_low).times(1));
+    sandbox.armsim().add_fault(Fault::error("PUT", "/virtualMachines/early-workers-", 409, code, too_low).times(1));
+    // The blocks of smaller sizes cover the regular D4s_v3 and NC6s_v3, which are never tried.
     let sizes =
         ["D4s_v3", "D2s_v4", "D2s_v5", "D2as_v5", "E2s_v3", "F2s_v2", "D2_v3", "NC4as_T4_v3", "NC6s_v3", "A2_v2"];
     let spec = json!({"template": {"spotVMOptions": {}},
@@ -79,6 +82,7 @@ async fn each_refusal_at_submission_or_in_polling_leads_to_the_next_offering_and
         settled_without_leaks(&cluster, 2).await?;
 
         let mut expected: Vec<String> = refusals.iter().map(|(size, ..)| format!("Standard_{size}")).collect();
+        expected.insert(0, "Standard_D2s_v3".to_owned());
         expected.extend(["Standard_A2_v2".to_owned(), "Standard_A2_v2".to_owned()]);
         assert_eq!(sizes_asked_for(&cluster), expected);
         let selector = format!("--field-selector=reason=LaunchFailed,involvedObject.name={}", cluster.pool);
