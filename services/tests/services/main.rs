@@ -7,6 +7,7 @@ mod cluster;
 mod credentials;
 mod deployments;
 mod errors;
+mod market;
 mod operations;
 mod reconciler;
 mod support;

@@ -170,7 +170,9 @@ async fn the_sweep_takes_only_what_is_ours_old_and_unaccounted_for_and_never_whi
     cluster.until("the NICs exist", is_idle).await?;
     let detached = json!({"properties": {"osProfile": {"customData": null},
         "storageProfile": {"osDisk": {"deleteOption": "Detach"}}}});
-    copy(VMS, unknown, json!({"properties": {"osProfile": {"customData": null}}}))?;
+    let join_data = cluster.objects.get("Secret", &cluster.pool).await?["data"]["value"].clone();
+    copy(VMS, unknown, json!({"properties": {"osProfile": {"customData": join_data}}}))?;
+    cluster.until("it has joined", async || Ok(cluster.nodes().await?.len() == 2)).await?;
     strays.push(copy(VMS, "test-workers-lost", detached)?);
     strays.push(strays[2].replace("virtualMachines", "disks") + "_OSDisk");
     cluster.until("the VM exists", is_idle).await?;
