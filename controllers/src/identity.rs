@@ -101,11 +101,14 @@ async fn login(pass: &Pass<'_>, identity: &AzureClusterIdentity, environment: &s
             Method::client_secret(password.trim_end_matches(['\r', '\n']).to_owned())
         }
         IdentityType::ServicePrincipalCertificate if spec.cert_path.is_empty() => {
-            Method::certificate(client_secret(pass, identity).await?)
+            Method::certificate(client_secret(pass, identity).await?, "spec.clientSecret")
         }
         IdentityType::ServicePrincipalCertificate => {
             let bundle = credentials::read_file(&spec.cert_path).await;
-            Method::certificate(bundle.map_err(|why| faulty(identity, format!("spec.certPath: {why}")))?)
+            Method::certificate(
+                bundle.map_err(|why| faulty(identity, format!("spec.certPath: {why}")))?,
+                "spec.certPath",
+            )
         }
         IdentityType::UserAssignedIdentityCredential => {
             let login = Login::from_credentials_file(&spec.user_assigned_identity_credentials_path).await;

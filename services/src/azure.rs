@@ -13,7 +13,7 @@ use url::Url;
 use crate::arm::{Arm, Budget, Error};
 use crate::catalogue::Catalogues;
 use crate::cloud::{Cloud, CloudOverrides};
-use crate::credentials::{Credential, Login, Method, SignInOptions};
+use crate::credentials::{Credential, Login, SignInOptions};
 use crate::prices::PriceLists;
 
 /// ARM itself gives up on a provider after 60 s.
@@ -80,11 +80,7 @@ impl Azure {
 
     /// A client for the identity called `name`. Its tokens are reused until `login` changes.
     pub fn client(&self, name: &str, login: Login, environment: &str) -> Result<Arm, Error> {
-        let mut cloud = Cloud::named(environment, &self.cloud)?;
-        // The operator's choice of endpoint holds for every identity.
-        if let (Method::Certificate { authority: Some(own), .. }, None) = (&login.method, &self.cloud.authority) {
-            cloud.authority = own.clone();
-        }
+        let cloud = Cloud::named(environment, &self.cloud.for_login(&login))?;
         let key = (name.to_owned(), cloud.clone());
         let mut credentials = self.credentials.lock();
         let credential = match credentials.get(&key).filter(|credential| credential.is_for(&login)) {

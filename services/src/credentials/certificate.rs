@@ -31,18 +31,16 @@ impl fmt::Debug for CertificateAssertion {
 
 impl CertificateAssertion {
     /// `bundle` is PEM or PKCS #12. No error quotes it.
-    pub fn new(bundle: &[u8], client_id: String, token_url: String) -> azure_core::Result<Self> {
-        let (keys, mut chain) = from_pem(bundle).or_else(|| from_pkcs12(bundle)).ok_or_else(|| {
-            unusable("the certificate is neither PEM nor PKCS #12 without a password; export it again with its key")
-        })?;
+    pub fn new(bundle: &[u8], client_id: String, token_url: String) -> Result<Self, &'static str> {
+        let (keys, mut chain) = from_pem(bundle)
+            .or_else(|| from_pkcs12(bundle))
+            .ok_or("the certificate is neither PEM nor PKCS #12 without a password; export it again with its key")?;
         let key = keys.iter().find_map(|der| RsaKeyPair::from_pkcs8(der).or_else(|_| RsaKeyPair::from_der(der)).ok());
-        let key = key.ok_or_else(|| {
-            unusable("the certificate comes without an unencrypted RSA key of 2048 bits or more; add its key")
-        })?;
+        let key =
+            key.ok_or("the certificate comes without an unencrypted RSA key of 2048 bits or more; add its key")?;
         let public = key.public_key().as_ref();
         let own = chain.iter().position(|der| der.windows(public.len()).any(|part| part == public));
-        let own =
-            own.ok_or_else(|| unusable("no certificate belongs to the private key; add the key's certificate"))?;
+        let own = own.ok_or("no certificate belongs to the private key; add the key's certificate")?;
         chain[..=own].rotate_right(1);
         Ok(Self { key, chain, client_id, token_url })
     }
@@ -71,9 +69,9 @@ impl ClientAssertion for CertificateAssertion {
         });
         let signed = [header, claims].map(|part| encode(part.to_string().as_bytes())).join(".");
         let mut signature = vec![0; self.key.public_modulus_len()];
-        self.key
-            .sign(&RSA_PSS_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature)
-            .map_err(|_| unusable("cannot sign with the certificate's key"))?;
+        self.key.sign(&RSA_PSS_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature).map_err(|_| {
+            azure_core::Error::with_message(ErrorKind::Credential, "cannot sign with the certificate's key")
+        })?;
         Ok(format!("{signed}.{}", encode(&signature)))
     }
 }
@@ -95,8 +93,4 @@ fn from_pkcs12(bundle: &[u8]) -> Option<Parts> {
         archive.keys.iter().map(|bag| bag.key.as_der().to_vec()).collect(),
         archive.certs.iter().map(|bag| bag.cert.as_der().to_vec()).collect(),
     ))
-}
-
-fn unusable(message: &'static str) -> azure_core::Error {
-    azure_core::Error::with_message(ErrorKind::Credential, message)
 }

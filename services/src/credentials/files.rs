@@ -35,6 +35,7 @@ impl Login {
             client_id: member("client_id")?.to_owned(),
             method: Method::Certificate {
                 bundle: bundle.map_err(|_| wrong("has a client_secret that is not base64"))?.into(),
+                field: "spec.userAssignedIdentityCredentialsPath",
                 authority: authority.transpose()?,
             },
         })

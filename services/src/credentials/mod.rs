@@ -43,6 +43,8 @@ pub enum Method {
     Certificate {
         /// The certificate and its key, as PEM or PKCS #12.
         bundle: SecretBytes,
+        /// The identity's field that it came from, for errors to name.
+        field: &'static str,
         /// A regional Entra ID endpoint, in place of the cloud's.
         authority: Option<Url>,
     },
@@ -53,8 +55,8 @@ impl Method {
         Self::ClientSecret(Secret::new(secret))
     }
 
-    pub fn certificate(bundle: Vec<u8>) -> Self {
-        Self::Certificate { bundle: bundle.into(), authority: None }
+    pub fn certificate(bundle: Vec<u8>, field: &'static str) -> Self {
+        Self::Certificate { bundle: bundle.into(), field, authority: None }
     }
 }
 
@@ -135,9 +137,15 @@ impl Credential {
                 secret,
                 Some(ClientSecretCredentialOptions { client_options }),
             )?,
-            Method::Certificate { bundle, .. } => {
+            Method::Certificate { bundle, field, .. } => {
                 let token_url = self.cloud.authority.join(&format!("/{tenant_id}/oauth2/v2.0/token"))?;
-                let assertion = CertificateAssertion::new(bundle.bytes(), client_id.clone(), token_url.into())?;
+                let assertion = CertificateAssertion::new(bundle.bytes(), client_id.clone(), token_url.into())
+                    .map_err(|why| {
+                        azure_core::Error::with_message(
+                            ErrorKind::Credential,
+                            format!("AzureClusterIdentity {field}: {why}"),
+                        )
+                    })?;
                 let options = ClientAssertionCredentialOptions { client_options };
                 ClientAssertionCredential::new(tenant_id, client_id, assertion, Some(options))?
             }

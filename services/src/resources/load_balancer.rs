@@ -83,7 +83,11 @@ impl Balancer<'_> {
             Address::Private { subnet, ip } => json!({
                 "name": frontend.name,
                 "zones": self.spec.availability_zones,
-                "properties": {"privateIPAddress": ip, "privateIPAllocationMethod": "Static", "subnet": subnet.reference()},
+                "properties": {
+                    "privateIPAddress": ip,
+                    "privateIPAllocationMethod": "Static",
+                    "subnet": subnet.reference(),
+                },
             }),
         };
         let probe = self.ports.map(|ports| {

@@ -96,7 +96,7 @@ impl Service for ApiServerRecord<'_> {
             Some(existing) if existing.at("/properties/aRecords") == &properties["aRecords"] => return Ok(None),
             Some(existing) if !owns_record(self.home, arm, &self.id(), existing).await? => {
                 let message = format!(
-                    "exists already in zone {} with another address, so it is left alone; choose another privateDNSZoneName",
+                    "exists already in zone {} with another address; choose another privateDNSZoneName",
                     self.zone.name()
                 );
                 return Err(Error::new(Class::Invalid, reason::NOT_OWNED, message));

@@ -71,15 +71,17 @@ impl PrivateEndpoint<'_> {
             _ => "privateLinkServiceConnections",
         };
         let addresses = spec.private_ip_addresses.iter().map(|address| {
-            json!({"name": format!("ip-{}", address.replace(['.', ':'], "-")), "properties": {"privateIPAddress": address}})
+            let name = format!("ip-{}", address.replace(['.', ':'], "-"));
+            json!({"name": name, "properties": {"privateIPAddress": address}})
         });
+        let groups = spec.application_security_groups.iter().map(|id| json!({"id": id}));
         compact(&json!({
             "location": if spec.location.is_empty() { &self.home.location } else { &spec.location },
             "properties": {
                 "subnet": self.subnet.reference(),
                 "customNetworkInterfaceName": spec.custom_network_interface_name,
                 "ipConfigurations": addresses.collect::<Vec<_>>(),
-                "applicationSecurityGroups": spec.application_security_groups.iter().map(|id| json!({"id": id})).collect::<Vec<_>>(),
+                "applicationSecurityGroups": groups.collect::<Vec<_>>(),
                 list: connections.collect::<Vec<_>>(),
             },
         }))

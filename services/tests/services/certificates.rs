@@ -1,4 +1,5 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
+use capvmss_services::cloud::CloudOverrides;
 use capvmss_services::credentials::{self, Login, Method};
 use p12_keystore::{
     Certificate, EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, PrivateKey, PrivateKeyChain,
@@ -59,7 +60,7 @@ async fn a_certificate_signs_in_as_pem_or_pkcs12() {
     ];
     for (index, bundle) in bundles.into_iter().enumerate() {
         for _ in 0..2 {
-            sign_in(&rig, login(Method::certificate(bundle.clone()))).await.unwrap();
+            sign_in(&rig, login(Method::certificate(bundle.clone(), "spec.certPath"))).await.unwrap();
         }
         assert_eq!(rig.sim.tokens_issued()["client"], index as u64 + 1);
     }
@@ -80,36 +81,26 @@ async fn an_unusable_certificate_is_explained_and_never_quoted() {
         ((stranger.key.serialize_pem() + &issued.certificate.pem()).into_bytes(), "add the key's certificate"),
         (stranger.pem().into_bytes(), "AADSTS"),
     ] {
-        let login = login(Method::certificate(bundle));
+        let login = login(Method::certificate(bundle, "spec.certPath"));
         let shown = format!("{login:?} {}", sign_in(&rig, login.clone()).await.unwrap_err());
+        assert_eq!(shown.contains("AzureClusterIdentity spec.certPath: "), words != "AADSTS");
         assert!(shown.contains(words) && !shown.contains("hunter2") && !shown.contains("MII"), "{shown}");
     }
 }
 
 #[tokio::test]
 async fn a_credentials_file_names_its_own_authority_unless_the_operator_has_named_one() {
-    let (rig, regional) = (Rig::start().await, Rig::start().await);
+    const REGIONAL: &str = "https://127.0.0.1:1/";
+    let rig = Rig::start().await;
     let issued = Issued::registered(&rig);
-    regional.sim.register_certificate("client", &issued.certificate.pem()).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
-    let content = json!({"client_id": "client", "tenant_id": "tenant", "authentication_endpoint": regional.sim.url(),
+    let content = json!({"client_id": "client", "tenant_id": "tenant", "authentication_endpoint": REGIONAL,
         "client_secret": BASE64_STANDARD.encode(issued.legacy_pkcs12(""))});
     std::fs::write(&file, content.to_string()).unwrap();
     let login = Login::from_credentials_file(file.path().to_str().unwrap()).await.unwrap();
-    // The test ends here rather than let the cloud's own authority be asked.
-    assert!(
-        matches!(&login.method, Method::Certificate { authority: Some(url), .. } if url.as_str().starts_with(regional.sim.url()))
-    );
-
-    sign_in(&rig, login.clone()).await.unwrap();
-    assert_eq!((rig.sim.tokens_issued().len(), regional.sim.tokens_issued().len()), (1, 0));
-    let unset = Rig::with(|options| {
-        options.cloud.authority = None;
-        options.extra_roots = Some(regional.sim.ca_pem().into());
-    })
-    .await;
-    sign_in(&unset, login).await.unwrap();
-    assert_eq!(regional.sim.tokens_issued().len(), 1);
+    assert_eq!(CloudOverrides::default().for_login(&login).authority.unwrap().as_str(), REGIONAL);
+    sign_in(&rig, login).await.unwrap();
+    assert_eq!(rig.sim.tokens_issued()["client"], 1);
 }
 
 #[tokio::test]

@@ -7,7 +7,8 @@ const THEIR_SUBNETS: [(&str, &str); 2] = [("servers", "192.168.0.0/24"), ("nodes
 /// A cluster in the network `corp` of the group `shared`.
 fn in_corp(further_subnets: &[Value]) -> Value {
     let own = [json!({"name": "servers", "role": "control-plane"}), json!({"name": "nodes", "role": "node"})];
-    json!({"networkSpec": {"vnet": {"name": "corp", "resourceGroup": "shared"}, "subnets": ([&own, further_subnets].concat())}})
+    json!({"networkSpec": {"vnet": {"name": "corp", "resourceGroup": "shared"},
+        "subnets": ([&own, further_subnets].concat())}})
 }
 
 async fn seed_corp(rig: &Rig) -> ResourceId {
@@ -59,7 +60,10 @@ async fn what_we_make_in_a_users_network_is_removed_and_nothing_else() {
             rig.seed_group("demo");
         }
         let (before, mut cluster) = (snapshot(rig), TestCluster::new(rig));
-        let more = |name: &str, range: &str| json!({"name": name, "role": "node", "cidrBlocks": [range], "routeTable": {"name": "firewall"}});
+        let more = |name: &str, range: &str| {
+            json!({"name": name, "role": "node", "cidrBlocks": [range],
+            "routeTable": {"name": "firewall"}})
+        };
         let mut spec = in_corp(&[more("more", "192.168.2.0/24"), more("brief", "192.168.3.0/24")]);
         spec["networkSpec"]["vnet"]["peerings"] = json!([{"remoteVnetName": "hub", "resourceGroup": "shared"}]);
         spec["networkSpec"]["subnets"][1]["privateEndpoints"] =
@@ -70,7 +74,8 @@ async fn what_we_make_in_a_users_network_is_removed_and_nothing_else() {
         assert_has(
             &find(rig, "/more")["properties"],
             json!({"routeTable": reference(rig, "/firewall"), "natGateway": reference(rig, "/demo-node-natgw-2"),
-                "networkSecurityGroup": reference(rig, "/shared/providers/Microsoft.Network/networkSecurityGroups/demo-node-nsg")}),
+                "networkSecurityGroup":
+                reference(rig, "/shared/providers/Microsoft.Network/networkSecurityGroups/demo-node-nsg")}),
         );
 
         // One subnet of ours and one of theirs leave the spec.
@@ -133,7 +138,10 @@ async fn a_users_address_serves_the_api_server_under_the_name_that_the_spec_give
     outside(rig, &address, Some(json!({"location": "eastus", "sku": {"name": "Standard"}, "properties": properties})))
         .await;
     let (before, mut cluster) = (snapshot(rig), TestCluster::new(rig));
-    let spec = |dns_name: &str| json!({"networkSpec": {"apiServerLB": {"frontendIPs": [{"name": "a", "publicIP": {"name": "reserved", "dnsName": dns_name}}]}}});
+    let spec = |dns_name: &str| {
+        json!({"networkSpec": {"apiServerLB": {"frontendIPs": [{"name": "a",
+        "publicIP": {"name": "reserved", "dnsName": dns_name}}]}}})
+    };
     cluster.fails(&spec(""), &["publicIP.dnsName", "is needed"]).await;
     cluster.apply(&spec("known.eastus.cloudapp.azure.com")).await;
     let frontend = json!({"properties": {"publicIPAddress": address.reference()}});
@@ -186,7 +194,10 @@ async fn a_cluster_that_the_go_provider_made_is_deleted_without_a_record() {
     let rig = &Rig::start().await;
     seed_vnet(rig, &rig.seed_group("demo"), "hub", "172.16.0.0/16", &[]).await;
     let (before, mut cluster) = (snapshot(rig), TestCluster::new(rig));
-    cluster.apply(&json!({"networkSpec": {"vnet": {"peerings": [{"remoteVnetName": "hub"}]}, "apiServerLB": {"type": "Internal"}}})).await;
+    cluster
+        .apply(&json!({"networkSpec": {"vnet": {"peerings": [{"remoteVnetName": "hub"}]},
+        "apiServerLB": {"type": "Internal"}}}))
+        .await;
     cluster.record = Record::default();
     cluster.delete().await;
     assert_eq!(snapshot(rig), before);

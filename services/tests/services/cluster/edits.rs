@@ -25,11 +25,14 @@ async fn what_leaves_the_spec_leaves_azure_and_what_others_added_stays() {
     seed_vnet(rig, &shared, "hub", "172.16.0.0/16", &[]).await;
     let other = seed_vnet(rig, &shared, "other", "172.17.0.0/16", &[]).await;
     let rule = json!({"name": "web", "priority": 300});
-    let subnet = json!({"name": "nodes", "role": "node", "securityGroup": {"securityRules": [rule], "tags": {"guard": "a"}},
+    let subnet = json!({"name": "nodes", "role": "node", "securityGroup": {"securityRules": [rule],
+        "tags": {"guard": "a"}},
         "serviceEndpoints": [{"service": "Microsoft.Sql", "locations": ["eastus"]}],
-        "privateEndpoints": [{"name": "logs", "privateLinkServiceConnections": [{"privateLinkServiceID": storage_account()}]}]});
+        "privateEndpoints": [{"name": "logs",
+            "privateLinkServiceConnections": [{"privateLinkServiceID": storage_account()}]}]});
     let mut cluster = TestCluster::new(rig);
-    let network = json!({"subnets": [subnet], "apiServerLB": {"type": "Internal"}, "nodeOutboundLB": {"frontendIPsCount": 3},
+    let network = json!({"subnets": [subnet], "apiServerLB": {"type": "Internal"},
+        "nodeOutboundLB": {"frontendIPsCount": 3},
         "vnet": {"tags": {"net": "a"}, "peerings": [{"remoteVnetName": "hub", "resourceGroup": "shared"}]},
         "additionalAPIServerLBPorts": [{"name": "extra", "port": 9345}]});
     cluster.apply(&json!({"additionalTags": {"team": "a"}, "networkSpec": network})).await;
@@ -115,7 +118,8 @@ async fn settings_that_leave_the_spec_go_back_and_those_never_stated_are_left() 
         let endpoint = json!({"name": "logs", "applicationSecurityGroups": groups,
             "privateLinkServiceConnections": [{"privateLinkServiceID": storage_account()}]});
         json!({"networkSpec": {
-            "vnet": {"peerings": [{"remoteVnetName": "hub", "resourceGroup": "shared", "forwardPeeringProperties": forward}]},
+            "vnet": {"peerings": [{"remoteVnetName": "hub", "resourceGroup": "shared",
+                "forwardPeeringProperties": forward}]},
             "subnets": [{"name": "nodes", "role": "node", "privateEndpoints": [endpoint],
                 "serviceEndpoints": [{"service": "Microsoft.Storage", "locations": locations}]}]}})
     };
@@ -147,7 +151,8 @@ async fn settings_that_leave_the_spec_go_back_and_those_never_stated_are_left() 
 async fn drift_is_repaired() {
     let rig = &Rig::start().await;
     let hub = seed_vnet(rig, &rig.seed_group("shared"), "hub", "172.16.0.0/16", &[]).await;
-    let subnet = json!({"name": "nodes", "role": "node", "serviceEndpoints": [{"service": "Microsoft.Sql", "locations": ["eastus"]}]});
+    let subnet = json!({"name": "nodes", "role": "node", "serviceEndpoints": [{"service": "Microsoft.Sql",
+        "locations": ["eastus"]}]});
     let spec = json!({"networkSpec": {"apiServerLB": {"type": "Internal"}, "subnets": [subnet],
         "vnet": {"peerings": [{"remoteVnetName": "hub", "resourceGroup": "shared"}]}}});
     let mut cluster = TestCluster::new(rig);
@@ -178,7 +183,8 @@ async fn drift_is_repaired() {
     assert_has(&find(rig, "/A/apiserver")["properties"], json!({"aRecords": [{"ipv4Address": "10.0.0.100"}]}));
     assert_has(
         &find(rig, "/nodes")["properties"],
-        json!({"natGateway": reference(rig, "/demo-node-natgw-1"), "networkSecurityGroup": reference(rig, "/demo-node-nsg"),
+        json!({"natGateway": reference(rig, "/demo-node-natgw-1"),
+            "networkSecurityGroup": reference(rig, "/demo-node-nsg"),
             "routeTable": reference(rig, "/demo-node-routetable"), "serviceEndpoints": [{"service": "Microsoft.Sql"}]}),
     );
     assert_has(&find(rig, "/demo-internal-lb")["properties"], json!({"loadBalancingRules": [{"name": "LBRuleHTTPS"}]}));

@@ -44,7 +44,8 @@ async fn a_private_cluster_has_its_balancers_and_a_zone_that_its_peers_see() {
         let rule = json!({"idleTimeoutInMinutes": 20, "frontendIPConfigurations": vec![json!({}); addresses.len()]});
         assert_has(
             &find(rig, name),
-            json!({"sku": {"name": "Standard"}, "properties": {"frontendIPConfigurations": frontends, "loadBalancingRules": [],
+            json!({"sku": {"name": "Standard"}, "properties": {"frontendIPConfigurations": frontends,
+                "loadBalancingRules": [],
                 "backendAddressPools": [{"name": "leaving"}], "outboundRules": [{"properties": rule}]}}),
         );
         assert_eq!(find(rig, addresses[0])["zones"], json!(["3"]));
@@ -102,22 +103,26 @@ async fn a_subnets_rules_and_endpoints_reach_azure() {
     let rig = &Rig::start().await;
     let group = rig.seed_group("shared").network("applicationSecurityGroups", "readers");
     outside(rig, &group, Some(json!({"location": "eastus"}))).await;
-    let rule = json!({"name": "dns", "description": "No DNS", "priority": 400, "action": "Deny", "direction": "Outbound",
+    let rule = json!({"name": "dns", "description": "No DNS", "priority": 400, "action": "Deny",
+        "direction": "Outbound",
         "protocol": "Udp", "source": "10.1.0.0/24", "sourcePorts": "1024-2048", "destination": "Internet",
         "destinationPorts": "53"});
     let endpoints = json!([
         {"name": "logs", "customNetworkInterfaceName": "logs-nic", "privateIPAddresses": ["10.1.0.9"],
             "applicationSecurityGroups": [group.to_string()],
-            "privateLinkServiceConnections": [{"name": "blobs", "privateLinkServiceID": storage_account(), "groupIDs": ["blob"]}]},
+            "privateLinkServiceConnections": [{"name": "blobs", "privateLinkServiceID": storage_account(),
+                "groupIDs": ["blob"]}]},
         {"name": "asked", "manualApproval": true,
             "privateLinkServiceConnections": [{"privateLinkServiceID": storage_account(), "requestMessage": "Please"}]},
     ]);
     let subnet = json!({"name": "nodes", "role": "node", "securityGroup": {"securityRules": [rule]},
         "natGateway": {"name": "out", "ip": {"dnsName": "leaving.eastus.cloudapp.azure.com"}},
-        "serviceEndpoints": [{"service": "Microsoft.Storage", "locations": ["westus"]}], "privateEndpoints": endpoints});
+        "serviceEndpoints": [{"service": "Microsoft.Storage", "locations": ["westus"]}],
+            "privateEndpoints": endpoints});
     TestCluster::new(rig).apply(&json!({"networkSpec": {"subnets": [subnet]}})).await;
 
-    let rule = json!({"description": "No DNS", "priority": 400, "access": "Deny", "direction": "Outbound", "protocol": "Udp",
+    let rule = json!({"description": "No DNS", "priority": 400, "access": "Deny", "direction": "Outbound",
+        "protocol": "Udp",
         "sourceAddressPrefix": "10.1.0.0/24", "sourcePortRange": "1024-2048", "destinationAddressPrefix": "Internet",
         "destinationPortRange": "53"});
     assert_has(
@@ -131,7 +136,8 @@ async fn a_subnets_rules_and_endpoints_reach_azure() {
     );
     assert_has(
         &find(rig, "/logs"),
-        json!({"location": "eastus", "properties": {"subnet": reference(rig, "/nodes"), "applicationSecurityGroups": [group.reference()],
+        json!({"location": "eastus", "properties": {"subnet": reference(rig, "/nodes"),
+            "applicationSecurityGroups": [group.reference()],
             "privateLinkServiceConnections":
                 [{"name": "blobs", "properties": {"privateLinkServiceId": storage_account(), "groupIds": ["blob"]}}]}}),
     );
@@ -148,7 +154,8 @@ async fn a_subnets_rules_and_endpoints_reach_azure() {
 #[tokio::test]
 async fn a_private_endpoints_location_is_sent_as_it_is_stated() {
     let rig = &Rig::start().await;
-    let endpoint = json!({"name": "far", "location": "westus", "privateLinkServiceConnections": [{"privateLinkServiceID": storage_account()}]});
+    let endpoint = json!({"name": "far", "location": "westus",
+        "privateLinkServiceConnections": [{"privateLinkServiceID": storage_account()}]});
     let subnet = json!({"name": "nodes", "role": "node", "privateEndpoints": [endpoint]});
     TestCluster::new(rig).fails(&json!({"networkSpec": {"subnets": [subnet]}}), &["privateEndpoints/far"]).await;
     assert_eq!(rig.sim.writes().iter().find(|write| write.path.ends_with("/far")).unwrap().body["location"], "westus");
@@ -161,7 +168,8 @@ async fn a_bastion_host_is_added_raised_to_standard_and_removed() {
     cluster.apply(&json!({})).await;
     let before = snapshot(rig);
     let subnet = json!({"name": "AzureBastionSubnet", "role": "bastion", "cidrBlocks": ["10.200.0.0/26"],
-        "securityGroup": {"name": "jump-nsg"}, "serviceEndpoints": [{"service": "Microsoft.KeyVault", "locations": ["*"]}]});
+        "securityGroup": {"name": "jump-nsg"}, "serviceEndpoints": [{"service": "Microsoft.KeyVault",
+            "locations": ["*"]}]});
     let address = json!({"name": "jump-ip", "dnsName": "jump.eastus.cloudapp.azure.com",
         "ipTags": [{"type": "RoutingPreference", "tag": "Internet"}]});
     let mut spec = json!({"bastionSpec": {"azureBastion": {"name": "jump", "subnet": subnet, "publicIP": address}}});

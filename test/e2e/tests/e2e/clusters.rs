@@ -54,7 +54,8 @@ fn certificate_of(azure: &ArmSim, client_id: &str) -> Result<String> {
 }
 
 async fn store(sandbox: &Sandbox, name: &str, value: &str) -> Result<Value> {
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"clientSecret": value}});
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name},
+        "stringData": {"clientSecret": value}});
     sandbox.apply(&secret.to_string()).await?;
     Ok(json!({"name": name, "namespace": "default"}))
 }
@@ -65,9 +66,11 @@ async fn runs_in_a_users_network(sandbox: &Sandbox) -> Result<()> {
     let secret = store(sandbox, "certificate", &certificate_of(sandbox.armsim(), "by-secret")?).await?;
     let identity = json!({"type": "ServicePrincipalCertificate", "clientID": "by-secret", "clientSecret": secret});
     manifests.edit("AzureClusterIdentity", &json!({"spec": identity}));
-    let limit = json!({"cloudProviderRateLimit": true, "cloudProviderRateLimitQPS": "1.5", "cloudProviderRateLimitBucket": 5,
+    let limit = json!({"cloudProviderRateLimit": true, "cloudProviderRateLimitQPS": "1.5",
+        "cloudProviderRateLimitBucket": 5,
         "cloudProviderRateLimitQPSWrite": "500m", "cloudProviderRateLimitBucketWrite": 2});
-    let back_offs = json!({"cloudProviderBackoff": true, "cloudProviderBackoffRetries": 6, "cloudProviderBackoffDuration": 7,
+    let back_offs = json!({"cloudProviderBackoff": true, "cloudProviderBackoffRetries": 6,
+        "cloudProviderBackoffDuration": 7,
         "cloudProviderBackoffExponent": 2, "cloudProviderBackoffJitter": "0.25"});
     let for_disks = json!({"cloudProviderRateLimit": false, "cloudProviderRateLimitQPS": 3});
     let nodes = json!({"name": "nodes", "role": "node", "routeTable": {"name": "corp-routes"},
@@ -78,7 +81,8 @@ async fn runs_in_a_users_network(sandbox: &Sandbox) -> Result<()> {
         "networkSpec": {"vnet": {"name": "corp", "resourceGroup": "shared"}, "nodeOutboundLB": {"name": "leaving"},
             "subnets": [{"name": "servers", "role": "control-plane"}, nodes]},
         "cloudProviderConfigOverrides": {"backOffs": back_offs,
-            "rateLimits": [{"name": "diskRateLimit", "config": for_disks}, {"name": "defaultRateLimit", "config": limit}]},
+            "rateLimits": [{"name": "diskRateLimit", "config": for_disks}, {"name": "defaultRateLimit",
+                "config": limit}]},
     });
     manifests.edit("AzureCluster", &json!({"spec": spec}));
     cluster.apply(&manifests).await?;
@@ -97,7 +101,8 @@ async fn runs_in_a_users_network(sandbox: &Sandbox) -> Result<()> {
     let config = azure_json(&cluster, &cluster.pool).await?;
     assert_has(
         &config,
-        json!({"cloud": "AzureUSGovernmentCloud", "aadClientId": "by-secret", "aadClientSecret": null, "resourceGroup": "guest",
+        json!({"cloud": "AzureUSGovernmentCloud", "aadClientId": "by-secret", "aadClientSecret": null,
+            "resourceGroup": "guest",
             "vnetName": "corp", "vnetResourceGroup": "shared", "subnetName": "nodes", "routeTableName": "corp-routes",
             "securityGroupName": "corp-guard", "securityGroupResourceGroup": "shared", "loadBalancerName": "leaving",
             "cloudProviderRateLimit": true, "cloudProviderRateLimitQPS": 1.5, "cloudProviderRateLimitBucket": 5,
@@ -133,7 +138,8 @@ async fn signs_in_each_way(sandbox: &Sandbox) -> Result<()> {
     let (azure, folder) = (sandbox.armsim(), tempfile::tempdir()?);
     let (certificate, credentials) = (folder.path().join("client.pem"), folder.path().join("credentials.json"));
     std::fs::write(&certificate, certificate_of(azure, "by-path")?)?;
-    let content = json!({"client_id": "by-file", "tenant_id": sandbox::TENANT_ID, "authentication_endpoint": azure.url(),
+    let content = json!({"client_id": "by-file", "tenant_id": sandbox::TENANT_ID,
+        "authentication_endpoint": azure.url(),
         "client_secret": BASE64_STANDARD.encode(certificate_of(azure, "by-file")?)});
     std::fs::write(&credentials, content.to_string())?;
     let password = store(sandbox, "password", sandbox::CLIENT_SECRET).await?;
