@@ -24,12 +24,15 @@ demo: tools build release ## Create, scale and delete a cluster in a sandbox
 	@$(BIN)/demo
 
 test: tools build release ## Run every test
+	@test/tools/install.sh azure-sdk >/dev/null
 	cargo test --locked --workspace --no-fail-fast
 
-lint: rust ## Run rustfmt, clippy and shellcheck
+lint: rust ## Run rustfmt, clippy, shellcheck and ruff
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	tools=$$(test/tools/install.sh lint); "$$tools/bin/shellcheck" $(SCRIPTS)
+	tools=$$(test/tools/install.sh lint); "$$tools/bin/shellcheck" $(SCRIPTS); \
+		"$$tools/bin/ruff" check --no-cache --line-length 120 test; \
+		"$$tools/bin/ruff" format --check --no-cache --line-length 120 test
 
 generate: rust ## Write config/crd from the Rust types
 	cargo build --locked --workspace --examples

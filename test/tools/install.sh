@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs pinned programs into a cache outside the checkout, and prints their folder.
-#   install.sh sandbox   Kubernetes, etcd and Cluster API
-#   install.sh lint      shellcheck
+#   install.sh sandbox     Kubernetes, etcd and Cluster API
+#   install.sh azure-sdk   Python with Microsoft's SDK
+#   install.sh lint        shellcheck and ruff
 set -euo pipefail
 
 KUBERNETES_VERSION=1.34.3
@@ -9,6 +10,8 @@ ETCD_VERSION=3.4.16
 KUSTOMIZE_VERSION=5.8.1
 GO_VERSION=1.26.3
 SHELLCHECK_VERSION=0.11.0
+RUFF_VERSION=0.16.9
+PYTHON_VERSION=3.12
 
 here=$(cd "$(dirname "$0")" && pwd)
 cache=${CAPVMSS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/capvmss}
@@ -85,12 +88,23 @@ sandbox)
   done
   echo "$capi"
   ;;
+azure-sdk)
+  sdk=$cache/python-$PYTHON_VERSION-azure-sdk-$(cksum <"$here/azure-sdk.txt" | cut -d ' ' -f 1)
+  conda_install "$sdk" "python=$PYTHON_VERSION" pip
+  if [ ! -e "$sdk/.has-sdk" ]; then
+    "$sdk/bin/python" -I -m pip install --quiet --no-compile --no-deps --root-user-action=ignore \
+      --requirement "$here/azure-sdk.txt" >&2
+    touch "$sdk/.has-sdk"
+  fi
+  echo "$sdk"
+  ;;
 lint)
-  conda_install "$cache/shellcheck-$SHELLCHECK_VERSION" "shellcheck=$SHELLCHECK_VERSION"
-  echo "$cache/shellcheck-$SHELLCHECK_VERSION"
+  linters=$cache/shellcheck-$SHELLCHECK_VERSION-ruff-$RUFF_VERSION
+  conda_install "$linters" "shellcheck=$SHELLCHECK_VERSION" "ruff=$RUFF_VERSION"
+  echo "$linters"
   ;;
 *)
-  say "usage: install.sh sandbox|lint"
+  say "usage: install.sh sandbox|azure-sdk|lint"
   exit 2
   ;;
 esac

@@ -9,5 +9,8 @@ mod deployments;
 mod errors;
 mod market;
 mod operations;
+mod origins;
+mod properties;
 mod reconciler;
+mod recorded;
 mod support;

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     catalogue, compute, contents, deployments,
     error::{ArmError, ArmResult},
+    faults::Effect,
     groups,
     json::{Json, guid},
     message::{Reply, Request},
@@ -15,13 +16,27 @@ use crate::{
 };
 
 impl World {
-    pub fn serve_arm(&mut self, request: &Request) -> Reply {
+    /// Also returns the fault, if any, that is to damage the reply on its way.
+    pub fn serve_arm(&mut self, request: &Request) -> (Reply, Option<Effect>) {
         let caller = self.entra.authenticate(request);
-        let result = caller.clone().and_then(|_| self.dispatch(request));
+        let (mut limits, mut damage) = (vec![], None);
+        let result = caller.clone().and_then(|principal| {
+            self.charge_arm(request, &principal, &mut limits)?;
+            self.charge_provider(request, &mut limits)?;
+            damage = self.faults.fire(request, Effect::damages_reply).map(|(_, effect)| effect);
+            match damage {
+                Some(Effect::Timeout { applied: false, .. }) => Err(ArmError::gateway_timeout()),
+                _ => self.dispatch_with_lag(request),
+            }
+        });
         let error_code = result.as_ref().err().map(|error| error.code.clone());
-        let reply = result.unwrap_or_else(Reply::from);
+        let mut reply = result.unwrap_or_else(Reply::from);
         self.journal.record(request, caller.ok(), reply.status, error_code);
-        reply.header("x-ms-request-id", guid())
+        if matches!(damage, Some(Effect::Timeout { .. })) {
+            reply = ArmError::gateway_timeout().into();
+        }
+        reply.headers.extend(limits);
+        (reply.header("x-ms-request-id", guid()), damage)
     }
 
     pub fn dispatch(&mut self, request: &Request) -> ArmResult<Reply> {

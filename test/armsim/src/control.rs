@@ -80,6 +80,7 @@ pub fn serve(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<Reply
         ("GET", ["faults"]) => json!(sim.faults()),
         ("GET", ["stock"]) => json!(sim.stock()),
         ("GET", ["quotas"]) => json!(sim.quotas()),
+        ("GET", ["throttled"]) => json!(sim.throttled()),
         ("GET", ["prices"]) => json!({"requests": sim.price_requests()}),
         ("GET", ["deployment-holds"]) => json!({"held": sim.held_resources()}),
         ("GET", ["tokens"]) => json!(sim.tokens_issued()),

@@ -187,6 +187,15 @@ impl Entra {
     }
 }
 
+/// Where a tenant's endpoints are. MSAL asks this before it signs in.
+pub fn discovery(origin: &str, tenant: &str) -> Reply {
+    Reply::ok(json!({
+        "issuer": format!("{origin}/{tenant}/v2.0"),
+        "authorization_endpoint": format!("{origin}/{tenant}/oauth2/v2.0/authorize"),
+        "token_endpoint": format!("{origin}/{tenant}/oauth2/v2.0/token"),
+    }))
+}
+
 fn is_arm_audience(audience: &str, origin: &str) -> bool {
     let audience = audience.strip_suffix('/').unwrap_or(audience);
     audience == origin || AUDIENCES.contains(&audience)

@@ -44,6 +44,10 @@ impl ArmError {
         Self::new(404, "ParentResourceNotFound", format!("The parent resource '{id}' could not be found."))
     }
 
+    pub fn gateway_timeout() -> Self {
+        Self::new(504, "GatewayTimeout", "The gateway did not receive a response from the resource provider in time.")
+    }
+
     /// Says that the gap is the simulator's, so that nobody mistakes it for Azure's answer.
     pub fn not_simulated(what: impl std::fmt::Display) -> Self {
         Self::bad_request("NotSimulated", format!("armsim does not simulate {what}."))

@@ -1,4 +1,4 @@
-//! Rules that make matching requests fail, stall or page oddly.
+//! Rules that make matching requests fail, stall, lag or page oddly.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,22 @@ pub enum Effect {
     EmptyPage,
     /// The operation stays in progress until the fault is cleared.
     Hold,
+    /// The request takes effect, and the connection closes with no reply.
+    LostReply,
+    /// 504 after `after_ms`, or without that after ARM's 60 s, scaled. The request takes effect at once if `applied`.
+    Timeout { applied: bool, after_ms: Option<u64> },
+    /// The request takes effect, and the connection closes halfway through the reply's body.
+    CutBody,
+    /// The request takes effect, and the reply arrives whole with a body that is not JSON.
+    MalformedBody,
+    /// A read shows the state of `ms` ago, but none from before the fault. Without `ms`, it stays at that moment.
+    Lag { ms: Option<u64> },
+}
+
+impl Effect {
+    pub(crate) fn damages_reply(&self) -> bool {
+        matches!(self, Self::LostReply | Self::Timeout { .. } | Self::CutBody | Self::MalformedBody)
+    }
 }
 
 /// Applies `effect` to the ARM and price requests that match. Case is ignored, and an empty pattern matches all.
@@ -63,6 +79,38 @@ impl Fault {
         Self::new(method, path, Effect::Hold)
     }
 
+    pub fn lost_reply(method: &str, path: &str) -> Self {
+        Self::new(method, path, Effect::LostReply)
+    }
+
+    pub fn timeout(method: &str, path: &str, applied: bool) -> Self {
+        Self::new(method, path, Effect::Timeout { applied, after_ms: None })
+    }
+
+    pub fn cut_body(method: &str, path: &str) -> Self {
+        Self::new(method, path, Effect::CutBody)
+    }
+
+    pub fn malformed_body(method: &str, path: &str) -> Self {
+        Self::new(method, path, Effect::MalformedBody)
+    }
+
+    pub fn lagging_reads(path: &str, ms: u64) -> Self {
+        Self::new("GET", path, Effect::Lag { ms: Some(ms) })
+    }
+
+    pub fn frozen_reads(path: &str) -> Self {
+        Self::new("GET", path, Effect::Lag { ms: None })
+    }
+
+    /// Sets how long a time-out keeps the caller waiting.
+    pub fn after_ms(mut self, ms: u64) -> Self {
+        if let Effect::Timeout { after_ms, .. } = &mut self.effect {
+            *after_ms = Some(ms);
+        }
+        self
+    }
+
     pub fn query(self, query: &str) -> Self {
         Self { query: query.into(), ..self }
     }
@@ -100,6 +148,20 @@ pub struct FaultStatus {
     pub cleared: bool,
 }
 
+impl FaultStatus {
+    fn is_spent(&self) -> bool {
+        self.cleared || self.fault.times.is_some_and(|times| self.fired >= times)
+    }
+
+    /// Counts a matching request, and says whether the fault fires on it.
+    fn count(&mut self) -> bool {
+        self.matched += 1;
+        let fires = self.matched > self.fault.skip;
+        self.fired += u64::from(fires);
+        fires
+    }
+}
+
 /// Cleared faults are kept, so that their counts stay readable.
 #[derive(Default)]
 pub struct Faults(Vec<FaultStatus>);
@@ -121,6 +183,18 @@ impl Faults {
 
     pub fn is_active(&self, id: FaultId) -> bool {
         self.0.iter().any(|status| status.id == id && !status.cleared)
+    }
+
+    pub fn can_fire(&self, id: FaultId) -> bool {
+        self.0.iter().any(|status| status.id == id && !status.is_spent())
+    }
+
+    pub fn applies_to(&self, id: FaultId, request: &Request) -> bool {
+        self.0.iter().any(|status| status.id == id && status.fault.matches(request))
+    }
+
+    pub fn count(&mut self, id: FaultId) -> bool {
+        self.0.iter_mut().find(|status| status.id == id).is_some_and(FaultStatus::count)
     }
 
     /// The error with which a fault refuses this request.
@@ -149,13 +223,8 @@ impl Faults {
     /// Counts the request against the faults whose effect `applies`, and returns the first that fires.
     pub fn fire(&mut self, request: &Request, applies: impl Fn(&Effect) -> bool) -> Option<(FaultId, Effect)> {
         for status in &mut self.0 {
-            let spent = status.cleared || status.fault.times.is_some_and(|times| status.fired >= times);
-            if request.from_outside || spent || !applies(&status.fault.effect) || !status.fault.matches(request) {
-                continue;
-            }
-            status.matched += 1;
-            if status.matched > status.fault.skip {
-                status.fired += 1;
+            let is_armed = !request.from_outside && !status.is_spent() && applies(&status.fault.effect);
+            if is_armed && status.fault.matches(request) && status.count() {
                 return Some((status.id, status.fault.effect.clone()));
             }
         }

@@ -8,9 +8,9 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::{
-    App, DeploymentHold, Fault, FaultId, FaultStatus, Identity, PowerState, Priority, RequestRecord, Settings, Stock,
-    StockLimit, VmEvent, WriteRecord, compute::Failing, error::ArmError, message::Request, network, references::part,
-    route::id_prefix, world::World,
+    App, DeploymentHold, Effect, Fault, FaultId, FaultStatus, Identity, PowerState, Priority, RequestRecord, Settings,
+    Stock, StockLimit, VmEvent, WriteRecord, compute::Failing, error::ArmError, message::Request, network,
+    references::part, route::id_prefix, world::World,
 };
 
 /// A running simulator. Clones share it.
@@ -117,7 +117,17 @@ impl ArmSim {
     }
 
     pub fn add_fault(&self, fault: Fault) -> FaultId {
-        self.world.lock().faults.add(fault)
+        let (mut world, effect) = (self.world.lock(), fault.effect.clone());
+        let id = world.faults.add(fault);
+        if let Effect::Lag { ms } = effect {
+            world.begin_history(id, ms.map(Duration::from_millis));
+        }
+        id
+    }
+
+    /// How many requests each throttling policy has refused.
+    pub fn throttled(&self) -> BTreeMap<String, u64> {
+        self.world.lock().throttle.refused.clone()
     }
 
     pub fn faults(&self) -> Vec<FaultStatus> {

@@ -1,6 +1,6 @@
 //! Managed identities: user-assigned ones as resources, and their use by VMs and scale sets.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -38,7 +38,9 @@ impl World {
         let id = Address::new(&group_id, Kind::Identity, &identity.name).id;
         let properties = json!({"tenantId": identity.tenant_id, "clientId": identity.client_id, "principalId": guid()});
         let body = json!({"location": identity.location, "tags": {}, "properties": properties});
-        self.store(Resource::new(Kind::Identity, &id, body));
+        let mut resource = Resource::new(Kind::Identity, &id, body);
+        resource.hidden.principal_since = Some(Instant::now());
+        self.store(resource);
         id
     }
 

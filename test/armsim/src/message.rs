@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use crate::error::ArmError;
 
+pub type Headers = Vec<(String, String)>;
+
+#[derive(Clone)]
 pub struct Request {
     pub method: String,
     /// Percent-decoded.
@@ -55,7 +58,7 @@ impl Request {
 
 pub struct Reply {
     pub status: u16,
-    pub headers: Vec<(&'static str, String)>,
+    pub headers: Headers,
     pub body: Option<Value>,
     /// The operation that its polling headers lead to.
     pub operation: Option<String>,
@@ -67,7 +70,7 @@ impl Reply {
     }
 
     pub fn json(status: u16, body: Value) -> Self {
-        let headers = body["etag"].as_str().map(|etag| ("etag", etag.to_owned())).into_iter().collect();
+        let headers = body["etag"].as_str().map(|etag| ("etag".into(), etag.to_owned())).into_iter().collect();
         Self { status, headers, body: Some(body), operation: None }
     }
 
@@ -79,8 +82,13 @@ impl Reply {
         Self::json(if created { 201 } else { 200 }, body)
     }
 
-    pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.headers.push((name, value.to_string()));
+    pub fn without_polling_headers(mut self) -> Self {
+        self.headers.retain(|(name, _)| !["azure-asyncoperation", "retry-after"].contains(&name.as_str()));
+        self
+    }
+
+    pub fn header(mut self, name: &str, value: impl ToString) -> Self {
+        self.headers.push((name.into(), value.to_string()));
         self
     }
 }

@@ -117,6 +117,18 @@ impl World {
         self.with_polling_headers(request, &id, reply)
     }
 
+    /// Ends the operation that `reply` names, unless a fault holds it or is to fail it.
+    pub fn finish_at_once(&mut self, reply: &mut Reply) -> bool {
+        let is_free =
+            |it: &Running| Some(&it.id) == reply.operation.as_ref() && it.hold.is_none() && it.failure.is_none();
+        let Some(index) = self.operations.running.iter().position(is_free) else { return false };
+        let operation = self.operations.running.remove(index);
+        let failure = (operation.finish)(self, None);
+        self.operations.end(&operation.id, failure);
+        reply.operation = None;
+        true
+    }
+
     /// Starts to delete a resource with all below it, which preempts other work on them. `remove` ends the job.
     pub fn begin_delete(
         &mut self,
@@ -174,6 +186,7 @@ impl World {
             self.operations.end(&operation.id, failure);
         }
         self.advance_deployments();
+        self.update_histories();
     }
 
     fn with_polling_headers(&self, request: &Request, id: &str, reply: Reply) -> Reply {

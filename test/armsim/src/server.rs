@@ -3,19 +3,14 @@
 use std::{net::Ipv4Addr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use axum::{
-    Router,
-    body::{Body, Bytes},
-    extract::State,
-    http::{StatusCode, request::Parts},
-    response::{IntoResponse, Response},
-};
+use axum::{Router, body::Bytes, extract::State, http::request::Parts, response::Response};
 use parking_lot::Mutex;
 use tokio::{net::TcpListener, task::JoinSet};
 
 use crate::{
     catalogue::Catalogue,
-    control,
+    control, delivery, entra,
+    faults::Effect,
     guest::{Kubelet, Workload},
     handle::ArmSim,
     journal::{VmEvent, VmEventKind},
@@ -26,6 +21,7 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(20);
+const GATEWAY_PATIENCE_SECONDS: u32 = 60;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -94,28 +90,26 @@ async fn serve(State(shared): State<Shared>, head: Parts, body: Bytes) -> Respon
             sim.world.lock().entra.managed_identity(&request, sim.url(), lifetime)
         }
         ("GET", ["api", "retail", "prices"]) => sim.world.lock().serve_prices(&request).unwrap_or_else(Reply::from),
-        _ => serve_arm(&shared, &request).await,
+        ("GET", [tenant, "v2.0", ".well-known", "openid-configuration"]) => entra::discovery(sim.url(), tenant),
+        _ => return serve_arm(&shared, &request).await,
     };
-    let mut response = Response::builder().status(reply.status);
-    for (name, value) in reply.headers {
-        response = response.header(name, value);
-    }
-    match reply.body {
-        Some(body) => response.header("content-type", "application/json; charset=utf-8").body(body.to_string().into()),
-        None => response.body(Body::empty()),
-    }
-    .unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response())
+    delivery::respond(reply, None)
 }
 
-async fn serve_arm(Shared { sim, kubelet }: &Shared, request: &Request) -> Reply {
-    let (reply, deletions, latency) = {
+async fn serve_arm(Shared { sim, kubelet }: &Shared, request: &Request) -> Response {
+    let (reply, damage, deletions, latency) = {
         let mut world = sim.world.lock();
         let known = world.journal.vm_events.len();
-        let reply = world.serve_arm(request);
+        let (reply, damage) = world.serve_arm(request);
         let events = world.journal.vm_events.iter().cloned().enumerate().skip(known);
         let deletions: Vec<(usize, VmEvent)> =
             events.filter(|(_, it)| it.kind == VmEventKind::DeleteAccepted).collect();
-        (reply, deletions, Duration::from_millis(world.settings.latency_ms))
+        let latency = match damage {
+            Some(Effect::Timeout { after_ms: None, .. }) => world.settings.scaled(GATEWAY_PATIENCE_SECONDS),
+            Some(Effect::Timeout { after_ms: Some(ms), .. }) => Duration::from_millis(ms),
+            _ => Duration::from_millis(world.settings.latency_ms),
+        };
+        (reply, damage, deletions, latency)
     };
     // Look at the Nodes before replying, so that nothing the caller does next can change the record.
     if let Some(kubelet) = kubelet {
@@ -127,5 +121,5 @@ async fn serve_arm(Shared { sim, kubelet }: &Shared, request: &Request) -> Reply
     if !latency.is_zero() {
         tokio::time::sleep(latency).await;
     }
-    reply
+    delivery::respond(reply, damage.as_ref())
 }

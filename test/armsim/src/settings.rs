@@ -9,7 +9,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Settings {
-    /// Multiplies provisioning times and `Retry-After`; 1 is about as slow as Azure.
+    /// Multiplies provisioning times, throttling clocks and `Retry-After`; 1 is about as slow as Azure.
     pub time_scale: f64,
     /// Delays each ARM reply, after the request has taken effect.
     pub latency_ms: u64,
@@ -41,6 +41,8 @@ pub struct Settings {
     pub force_deletion_leaves_nics: bool,
     /// A failed deployment gives each cause as JSON inside a message.
     pub legacy_deployment_errors: bool,
+    /// Enforces Azure's request buckets, and reports what is left in them.
+    pub throttling: bool,
 }
 
 impl Default for Settings {
@@ -64,6 +66,7 @@ impl Default for Settings {
             attached_vms_count_in_capacity: true,
             force_deletion_leaves_nics: false,
             legacy_deployment_errors: false,
+            throttling: false,
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use futures::FutureExt;
+use hyper::service::{Service, service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto::Builder,
@@ -21,6 +23,10 @@ use tokio_rustls::{
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
 };
+
+/// Marks a response that is never sent: its connection closes instead.
+#[derive(Clone)]
+pub(crate) struct HangUp;
 
 /// A serving certificate for `127.0.0.1` and the authority that signed it, all as PEM.
 #[derive(Clone)]
@@ -67,6 +73,12 @@ impl LoopbackCertificate {
                 };
                 while connections.try_join_next().is_some() {}
                 let (acceptor, service) = (acceptor.clone(), TowerToHyperService::new(router.clone()));
+                let service = service_fn(move |request| {
+                    service.call(request).map(|Ok(response)| match response.extensions().get::<HangUp>() {
+                        Some(_) => Err("hung up"),
+                        None => Ok(response),
+                    })
+                });
                 connections.spawn(async move {
                     socket.set_nodelay(true)?;
                     let stream = TokioIo::new(acceptor.accept(socket).await?);

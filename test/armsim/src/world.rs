@@ -19,6 +19,7 @@ use crate::{
     guest::Guests,
     journal::Journal,
     json::{Json, guid},
+    lag::History,
     network,
     operations::Operations,
     prices::Prices,
@@ -27,6 +28,7 @@ use crate::{
     roles::Roles,
     route::{Address, Kind, id_prefix, last_segment},
     settings::Settings,
+    throttle::Throttle,
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -147,6 +149,9 @@ impl Resource {
     }
 }
 
+/// Keyed by lower-case ID.
+pub type Resources = BTreeMap<String, Resource>;
+
 #[derive(Default)]
 pub struct World {
     pub origin: String,
@@ -163,8 +168,11 @@ pub struct World {
     pub guests: Guests,
     pub mishaps: Mishaps,
     pub roles: Roles,
-    /// Keyed by lower-case ID.
-    resources: BTreeMap<String, Resource>,
+    pub throttle: Throttle,
+    pub histories: Vec<History>,
+    /// Rises whenever a resource may have changed.
+    pub revision: u64,
+    resources: Resources,
 }
 
 impl World {
@@ -173,6 +181,7 @@ impl World {
     }
 
     pub fn get_mut(&mut self, id: &str) -> Option<&mut Resource> {
+        self.revision += 1;
         self.resources.get_mut(&id.to_ascii_lowercase())
     }
 
@@ -190,7 +199,16 @@ impl World {
             resource.references = references::collect(&resource.body);
         }
         resource.hidden.created = self.get(resource.id()).map_or(Some(Timestamp::now()), |old| old.hidden.created);
+        self.revision += 1;
         self.resources.insert(resource.id().to_ascii_lowercase(), resource);
+    }
+
+    pub fn snapshot(&self) -> Resources {
+        self.resources.clone()
+    }
+
+    pub fn swap_resources(&mut self, other: &mut Resources) {
+        std::mem::swap(&mut self.resources, other);
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Resource> {
@@ -217,6 +235,7 @@ impl World {
 
     /// Removes a resource and everything below it, and stops the VMs among them.
     pub fn remove(&mut self, id: &str) {
+        self.revision += 1;
         self.roles.remove_within(id);
         let may_hold_networks = self.get(id).is_some_and(|it| matches!(it.kind, Kind::Group | Kind::VirtualNetwork));
         for id in self.family(id) {

@@ -4,7 +4,9 @@ mod audit;
 mod cluster;
 mod manifests;
 mod objects;
+mod schemas;
 
 pub use cluster::Cluster;
 pub use manifests::{Manifests, merge};
 pub use objects::{Objects, condition, items, text};
+pub use schemas::check_write;

@@ -127,7 +127,8 @@ pub fn list_names(world: &mut World, request: &Request, set: &Resource) -> ArmRe
 pub fn list_vms(world: &mut World, request: &Request, group: &str) -> ArmResult<Reply> {
     let expand = request.expands("instanceView");
     let Some(filter) = request.parameter("$filter") else {
-        if expand {
+        // A recording shows 200 for a group without VMs.
+        if expand && world.below(group).any(|it| it.kind == Kind::Vm) {
             return Err(ArmError::invalid_parameter("$expand", "Expanding the instance view needs a $filter."));
         }
         return world.list(request, group, |kind| kind == Kind::Vm);

@@ -39,7 +39,8 @@ pub struct Demand<'a> {
 /// Fills in Azure's defaults and checks the result.
 pub fn complete(world: &World, profile: &mut Value, demand: &Demand) -> ArmResult<()> {
     let size = find_size(world, demand)?;
-    if profile["osProfile"].get("windowsConfiguration").is_some() {
+    let publisher = profile["storageProfile"]["imageReference"]["publisher"].text();
+    if profile["osProfile"].get("windowsConfiguration").is_some() || publisher.starts_with("MicrosoftWindows") {
         profile["storageProfile"]["osDisk"].set_default("osType", "Windows");
     }
     complete_storage(&mut profile["storageProfile"], &size)?;

@@ -19,11 +19,16 @@ pub fn check(profile: &Value, size: &Size) -> ArmResult<()> {
     let encryption =
         profile["storageProfile"]["osDisk"]["managedDisk"]["securityProfile"]["securityEncryptionType"].text();
     let (is_confidential, encrypts_disk) = (kind == "ConfidentialVM", encryption == "DiskWithVMGuestState");
+    let image = profile["storageProfile"]["imageReference"]["id"].text().to_ascii_lowercase();
     let faults = [
         (kind.is_empty() && uefi.is_object(), "UEFI settings need a security type."),
         (
             kind == "TrustedLaunch" && size.supports("TrustedLaunchDisabled"),
             "The VM size does not support the security type TrustedLaunch.",
+        ),
+        (
+            kind == "TrustedLaunch" && image.contains("/providers/microsoft.compute/images/"),
+            "A managed image cannot be used with the security type TrustedLaunch.",
         ),
         (
             is_confidential == encryption.is_empty(),

@@ -30,6 +30,7 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
         Some(existing) => prepare_update(world, &mut vm, existing)?,
         None => prepare_creation(world, &mut vm)?,
     }
+    let is_idle_write = existing.as_ref().is_some_and(|it| it.body == vm.body && it.state() == "Succeeded");
     let reply = accept(world, &mut vm, existing.as_ref());
     disks::attach(world, &vm, existing.as_ref());
     if existing.is_none() {
@@ -40,13 +41,15 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
     }
     let seconds = if vm.hidden.power == Power::NeverStarted { BOOT_SECONDS } else { UPDATE_SECONDS };
     let id = vm.id().to_owned();
-    Ok(world.begin(request, &vm, seconds, reply, move |world, failure| {
+    let reply = world.begin(request, &vm, seconds, reply, move |world, failure| {
         // An update does not overtake a creation that is still running.
         let may_start = !world.operations.is_running_on(&id);
         let failure = failure.or_else(|| may_start.then(|| world.start_vm(&id).err()).flatten());
         world.conclude(&id, failure.as_ref());
         failure
-    }))
+    });
+    // As recorded: the VM says `Updating`, and there is no operation to poll.
+    Ok(if is_idle_write && request.method == "PUT" { reply.without_polling_headers() } else { reply })
 }
 
 fn prepare_creation(world: &mut World, vm: &mut Resource) -> ArmResult<()> {

@@ -195,7 +195,11 @@ impl World {
         request.path = target.id.clone();
         request.query.push(("api-version".into(), target.api_version.clone()));
         request.headers.insert("content-type".into(), "application/json".into());
-        match self.dispatch(&request).map(|reply| reply.operation) {
+        match self
+            .charge_provider(&request, &mut vec![])
+            .and_then(|()| self.dispatch(&request))
+            .map(|reply| reply.operation)
+        {
             Ok(Some(operation)) => {
                 self.operations.watch(&operation);
                 Phase::Provisioning { operation }

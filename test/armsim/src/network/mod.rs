@@ -18,7 +18,7 @@ use crate::{
     arm::{check_envelope, check_name, check_preconditions},
     compute::nic_reservations,
     error::{ArmError, ArmResult},
-    json::{Json, guid},
+    json::{Json, for_each_object, guid},
     message::{Reply, Request},
     references::{part, retryable},
     route::{Address, Kind},
@@ -115,9 +115,10 @@ fn put(world: &mut World, request: &Request, address: &Address) -> ArmResult<Rep
         _ => {}
     }
     for_each_child(&mut resource, |child| child["properties"]["provisioningState"] = json!("Updating"));
+    let keeps_properties = existing.as_ref().is_some_and(|existing| settings_of(existing) == settings_of(&resource));
     let resource = store(world, resource);
     let reply = Reply::written(existing.is_none(), render(world, &resource));
-    Ok(provision(world, request, &resource, reply))
+    Ok(provision(world, request, &resource, reply, keeps_properties))
 }
 
 fn serve_child(
@@ -155,7 +156,7 @@ fn serve_child(
             prepare(world, &mut changed, Some(&parent))?;
             let changed = store(world, changed);
             let reply = Reply::written(position.is_none(), view(world, &changed)?);
-            Ok(provision(world, request, &changed, reply))
+            Ok(provision(world, request, &changed, reply, false))
         }
         ("DELETE", [_], Some(_), None) => Ok(Reply::empty(204)),
         ("DELETE", [_], Some(_), Some(at)) => delete_child(world, request, parent, collection, at),
@@ -261,9 +262,27 @@ fn store(world: &mut World, mut resource: Resource) -> Resource {
     resource
 }
 
-fn provision(world: &mut World, request: &Request, resource: &Resource, reply: Reply) -> Reply {
+/// A resource's properties, without the states of itself and its children.
+fn settings_of(resource: &Resource) -> Value {
+    let mut properties = resource.properties().clone();
+    for_each_object(&mut properties, &mut |fields| _ = fields.remove("provisioningState"));
+    properties
+}
+
+/// In recordings, the first reply for a NIC, a load balancer or unchanged properties already says `Succeeded`.
+fn provision(world: &mut World, request: &Request, resource: &Resource, reply: Reply, keeps_properties: bool) -> Reply {
     let id = resource.id().to_owned();
-    world.begin(request, resource, WRITE_SECONDS, reply, move |world, failure| settle(world, &id, failure))
+    let mut reply =
+        world.begin(request, resource, WRITE_SECONDS, reply, move |world, failure| settle(world, &id, failure));
+    let is_quick = keeps_properties || matches!(resource.kind, Kind::Nic | Kind::LoadBalancer);
+    if !is_quick || !world.finish_at_once(&mut reply) {
+        return reply;
+    }
+    let settled = world.get(resource.id()).map(|settled| render(world, settled)).unwrap_or_default();
+    let mut done =
+        Reply::json(reply.status, part(&settled, request.path.trim_end_matches('/')).cloned().unwrap_or_default());
+    done.headers.extend(reply.headers.into_iter().filter(|(name, _)| name != "etag"));
+    if resource.kind == Kind::Nic { done.without_polling_headers() } else { done }
 }
 
 fn settle(world: &mut World, id: &str, failure: Option<ArmError>) -> Option<ArmError> {

@@ -140,6 +140,8 @@ fn nic(properties: &mut Value) -> ArmResult<()> {
         "NetworkInterfaceMustHaveOnePrimaryIpConfiguration",
         "A network interface needs exactly one primary IP configuration.",
     )?;
-    let have_subnets = configurations.iter().all(|it| it["properties"]["subnet"].is_object());
-    require(have_subnets, "SubnetIsRequired", "Every IP configuration needs a subnet.")
+    // As recorded, an IPv6 configuration may have none, and then gets no address.
+    let mut all = configurations.iter().map(|it| &it["properties"]);
+    let have_subnets = all.all(|it| it["subnet"].is_object() || it["privateIPAddressVersion"] == "IPv6");
+    require(have_subnets, "SubnetIsRequired", "Every IPv4 configuration needs a subnet.")
 }

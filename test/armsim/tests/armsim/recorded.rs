@@ -1,6 +1,6 @@
 //! Replays what CAPZ asks of Azure, under a real SKU catalogue. The data is in the folder `CONFORMANCE_DATA`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use armsim::{Identity, Options};
 use serde_json::{Value, json};
@@ -105,15 +105,6 @@ fn running_instances(azure: &Azure) -> usize {
     let is_member = |it: &Value| it["instanceId"].is_string() || it["properties"]["virtualMachineScaleSet"].is_object();
     let is_running = |it: &&Value| is_member(it) && it["properties"]["provisioningState"] == "Succeeded";
     azure.sim.resources().iter().filter(is_running).count()
-}
-
-fn conformance_data() -> Option<PathBuf> {
-    let data = std::env::var_os("CONFORMANCE_DATA").map(PathBuf::from);
-    if data.is_none() {
-        // Past the harness, which would hide it.
-        _ = std::io::Write::write_all(&mut std::io::stderr(), b"skipped: CONFORMANCE_DATA is not set\n");
-    }
-    data
 }
 
 #[tokio::test]

@@ -1,4 +1,7 @@
-use std::time::{Duration, Instant};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use armsim::{ArmSim, Options, Settings, VmEventKind};
 use reqwest::header::HeaderMap;
@@ -53,7 +56,7 @@ pub async fn until(condition: impl Fn() -> bool) {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Answer {
     pub status: u16,
     pub headers: HeaderMap,
@@ -102,6 +105,7 @@ impl Azure {
         let versions = [
             ("/tags/default", "2021-04-01"),
             ("/roleAssignments", "2022-04-01"),
+            ("/userAssignedIdentities", "2023-01-31"),
             ("/skus", "2021-07-01"),
             ("/disks", "2024-03-02"),
             ("/privateDnsZones", "2024-06-01"),
@@ -260,4 +264,13 @@ pub fn flexible_set(capacity: u32) -> Value {
 
 pub fn column(items: &[Value], pointer: &str) -> Value {
     items.iter().map(|item| item.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
+
+pub fn conformance_data() -> Option<PathBuf> {
+    let data = std::env::var_os("CONFORMANCE_DATA").map(PathBuf::from);
+    if data.is_none() {
+        // Past the harness, which would hide it.
+        _ = std::io::Write::write_all(&mut std::io::stderr(), b"skipped: CONFORMANCE_DATA is not set\n");
+    }
+    data
 }

@@ -20,6 +20,7 @@ mod recovery;
 mod repair;
 mod rollouts;
 mod scaling;
+mod schemas;
 mod selection;
 mod sizes;
 mod support;

@@ -1,0 +1,205 @@
+//! Replies of real Azure, as others recorded them, through the parsers, the poller and the classifier.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use armsim::recordings::{Exchange, Recording};
+use capvmss_services::arm::{Poll, Precondition, Reply, Resource, ResumeToken, State, Write};
+use capvmss_services::resources::instance::Instance;
+use capvmss_services::resources::scale_set::Observed;
+
+use crate::support::*;
+
+static RECORDINGS: LazyLock<Option<Vec<Recording>>> =
+    LazyLock::new(|| Some(Recording::read_all(&conformance_data("recorded replies")?.join("recordings")).unwrap()));
+
+fn reply(exchange: &Exchange) -> Reply {
+    let headers = exchange.headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    Reply { status: exchange.status, headers: headers.collect(), body: exchange.body.clone().into() }
+}
+
+fn all(recordings: &[Recording]) -> impl Iterator<Item = (String, &Exchange)> {
+    recordings.iter().flat_map(|recording| {
+        recording.exchanges.iter().map(|exchange| (format!("{}#{}", recording.name, exchange.number), exchange))
+    })
+}
+
+/// Each resource in a successful reply, alone or in a list, whose type `is_wanted`.
+fn bodies(recordings: &[Recording], is_wanted: impl Fn(&str) -> bool) -> Vec<(String, Value)> {
+    let wanted = all(recordings).filter(|(_, exchange)| {
+        exchange.status < 300
+            && !exchange.is_poll()
+            && exchange.method != "POST"
+            && !exchange.body.is_empty()
+            && is_wanted(exchange.resource_type().trim_end_matches('/'))
+    });
+    let items = |(place, exchange): (String, &Exchange)| {
+        let body: Value = reply(exchange).json().unwrap();
+        let items = body["value"].as_array().cloned().unwrap_or_else(|| vec![body]);
+        items.into_iter().map(move |item| (place.clone(), item))
+    };
+    wanted.flat_map(items).collect()
+}
+
+fn first<'a, T>(parsed: &'a [(String, T)], place: &str) -> &'a T {
+    &parsed.iter().find(|(other, _)| other == place).unwrap().1
+}
+
+#[test]
+fn every_recorded_resource_is_read_with_its_id_state_etag_and_tags() {
+    let Some(recordings) = RECORDINGS.as_deref() else { return };
+    let is_read = |type_: &str| {
+        let types = "resourcegroups deployments roleassignments userassignedidentities virtualmachines extensions \
+            virtualmachinescalesets virtualnetworks subnets networksecuritygroups routetables natgateways \
+            publicipaddresses loadbalancers inboundnatrules networkinterfaces";
+        types.split_whitespace().any(|known| type_.rsplit('/').next() == Some(known))
+    };
+    let mut states = BTreeMap::new();
+    for (place, body) in bodies(recordings, is_read) {
+        let resource: Resource = serde_json::from_value(body.clone()).unwrap();
+        let id = ResourceId::parse(resource.text("/id")).unwrap();
+        assert!(id.matches(&resource.text("/id").to_uppercase()) && !id.group_name().is_empty(), "{place}");
+        assert!(resource.text("/name").ends_with(id.name()), "{place}");
+        assert_eq!(resource.tags().len(), body["tags"].as_object().map_or(0, |tags| tags.len()), "{place}");
+        if resource.text("/id").contains("/Microsoft.Network/") {
+            assert!(resource.etag().is_some_and(|etag| etag.starts_with("W/\"")), "{place}");
+        }
+        let expected = match resource.provisioning_state() {
+            "" | "Succeeded" => State::Succeeded,
+            "Canceled" => State::Failed,
+            "Accepted" | "Running" | "Creating" | "Updating" => State::Running,
+            word => panic!("{place} has the state {word}"),
+        };
+        assert_eq!(resource.state(), expected, "{place}");
+        *states.entry(format!("{expected:?}")).or_insert(0) += 1;
+    }
+    assert_eq!(json!(states), json!({"Failed": 2, "Running": 55, "Succeeded": 201}));
+}
+
+#[test]
+fn every_recorded_instance_and_vm_is_read() {
+    let Some(recordings) = RECORDINGS.as_deref() else { return };
+    let instances = bodies(recordings, |type_| type_.ends_with("/virtualmachines"));
+    let instances: Vec<(String, Instance)> =
+        instances.into_iter().map(|(place, body)| (place, serde_json::from_value(body).unwrap())).collect();
+    assert_eq!(instances.len(), 47);
+    for (place, instance) in &instances {
+        assert_eq!((&instance.trouble, instance.is_stopped, &instance.zone), (&None, false, &None), "{place}");
+        // A Flexible set lists little more than names, and has `[null]` for zones.
+        let is_bare = place == "test_vmss_hibernate#37";
+        assert_eq!((instance.vm_id.len() != 36, instance.computer_name.is_empty()), (is_bare, is_bare), "{place}");
+        assert_eq!(instance.created.is_none(), is_bare || place == "test_delete_dependent_resources#7", "{place}");
+    }
+    let seen = |place: &str| {
+        let instance = first(&instances, place);
+        json!([instance.id, instance.computer_name, instance.provisioning_state, instance.has_latest_model])
+    };
+    assert_eq!(seen("test_vmss_create_and_modify#25"), json!(["0", "vmss1e119000000", "Updating", true]));
+    assert_eq!(seen("test_vmss_update#25"), json!(["0", "winvm1632000000", "Succeeded", false]));
+    assert_eq!(seen("test_vm_list_filter#11"), json!(["vmss000002_5fe1a11b", "vmssqfptQLQCYJ", "Succeeded", null]));
+    assert!(first(&instances, "virtualmachineclient#9").is_creating());
+}
+
+#[test]
+fn every_recorded_scale_set_has_a_capacity_and_an_image() {
+    let Some(recordings) = RECORDINGS.as_deref() else { return };
+    let observe = |body| Observed { set: serde_json::from_value(body).unwrap(), instances: BTreeMap::new() };
+    let sets = bodies(recordings, |type_| type_.ends_with("/virtualmachinescalesets"));
+    let sets: Vec<_> = sets.into_iter().map(|(place, body)| (place, observe(body))).collect();
+    assert_eq!(sets.len(), 46);
+    for (place, set) in &sets {
+        assert!(set.capacity().is_some() && set.image().is_some() && set.revision().is_none(), "{place}");
+    }
+    let [before, after] = [44, 48].map(|number| first(&sets, &format!("test_vmss_create_and_modify#{number}")));
+    assert_eq!((before.capacity(), after.capacity()), (Some(5), Some(4)));
+    assert_ne!(before.set.etag(), after.set.etag());
+    assert_eq!(json!(before.image())["marketplace"]["offer"], "WindowsServer");
+
+    // An instance must be seen to have its set's size and image, or it would never be brought to the latest model.
+    let instances = bodies(recordings, |type_| type_.ends_with("scalesets/virtualmachines"));
+    let outdated: Instance = serde_json::from_value(first(&instances, "test_vmss_update#25").clone()).unwrap();
+    assert!(first(&sets, "test_vmss_update#24").can_take_latest_model()(&outdated));
+}
+
+#[test]
+fn every_recorded_operation_is_followed_to_its_end() {
+    let Some(recordings) = RECORDINGS.as_deref() else { return };
+    let mut counts = BTreeMap::new();
+    let mut count = |what| *counts.entry(what).or_insert(0) += 1;
+    for recording in recordings {
+        for exchange in recording.exchanges.iter().filter(|it| it.method != "GET" && it.status < 300) {
+            let place = format!("{}#{}", recording.name, exchange.number);
+            let (method, url) = (exchange.method.parse().unwrap(), exchange.url.clone());
+            let write = Write { method, url, body: None, precondition: Precondition::None };
+            let begun = ResumeToken::begin(&write, &reply(exchange), jiff::Timestamp::now()).unwrap();
+            let named = exchange.headers.get("azure-asyncoperation").or(exchange.headers.get("location"));
+            // The reply to a VM's unchanged PUT names no operation, and so the VM itself is polled.
+            let polls_itself = place == "virtualmachineclient#12";
+            assert_eq!(begun.is_some(), named.is_some() || polls_itself, "{place}");
+            let Some((mut token, _)) = begun else {
+                count("done at once");
+                continue;
+            };
+            count("operations");
+            let stored = json!(ResumeToken::decode(&token.encode()).unwrap());
+            assert_eq!(
+                stored["asyncURL"].as_str().or(stored["pollURL"].as_str()),
+                named.map(String::as_str).or(Some(exchange.url.as_str()))
+            );
+
+            let by_location = !exchange.headers.contains_key("azure-asyncoperation");
+            for poll in recording.polls_of(exchange).filter(|poll| poll.polls_location() == by_location) {
+                let has_ended = if by_location { poll.status == 200 } else { poll.json()["status"] == "Succeeded" };
+                match token.read(&reply(poll)).unwrap() {
+                    Poll::Succeeded if has_ended => count("polls that end one"),
+                    Poll::Running { retry_after } if !has_ended => {
+                        let asked = poll.headers.get("retry-after").map(|seconds| seconds.parse().unwrap());
+                        assert_eq!(retry_after.as_secs(), asked.unwrap_or(10), "{place}");
+                        count("polls of a running one");
+                    }
+                    other => panic!("{place}, poll {}: {other:?}", poll.number),
+                }
+            }
+        }
+    }
+    let expected =
+        json!({"operations": 107, "polls of a running one": 99, "polls that end one": 98, "done at once": 27});
+    assert_eq!(json!(counts), expected);
+}
+
+#[test]
+fn every_recorded_error_is_classified() {
+    let Some(recordings) = RECORDINGS.as_deref() else { return };
+    let mut seen = BTreeMap::new();
+    for (place, exchange) in all(recordings).filter(|(_, exchange)| exchange.status >= 400) {
+        let error = reply(exchange).error();
+        assert!(error.message.len() > 10 && !error.message.contains("removed]"), "{place}: {error}");
+        // A web server's own page says nothing about the resource.
+        assert_eq!(error.is_absent(), exchange.status == 404 && !exchange.body.contains("<html"), "{place}");
+        let asked = exchange.headers.get("retry-after").map(|seconds| seconds.parse().unwrap());
+        assert_eq!(error.retry_after.map(|wait| wait.as_secs()), asked, "{place}");
+        *seen.entry(format!("{} {} is {:?}", exchange.status, error.code, error.class)).or_insert(0) += 1;
+    }
+    let expected = json!({
+        "400 BadRequest is Invalid": 1,
+        "400 InUseNetworkSecurityGroupCannotBeDeleted is Conflict": 2,
+        "400 InUseSubnetCannotBeDeleted is Conflict": 2,
+        "400 InvalidParameter is Invalid": 1,
+        "400 InvalidTemplate is Invalid": 2,
+        "400 LocationNotAvailableForResourceGroup is Invalid": 1,
+        "400 NicInUse is Conflict": 1,
+        "400 PrincipalNotFound is Conflict": 5,
+        "400 PublicIPAddressCannotBeDeleted is Conflict": 2,
+        "404 HTTP404 is Invalid": 1,
+        "404 NotFound is NotFound": 3,
+        "404 ResourceGroupNotFound is NotFound": 11,
+        "404 ResourceNotFound is NotFound": 16,
+        "404 RoleAssignmentNotFound is NotFound": 1,
+        "409 OperationNotAllowed is Invalid": 1,
+        "412 PreconditionFailed is Conflict": 3,
+        "412 PreconditionFailedEtagMismatch is Conflict": 1,
+        "429 ReferencedResourceNotProvisioned is Conflict": 1,
+        "429 RetryableErrorDueToAnotherOperation is Conflict": 2,
+    });
+    assert_eq!(json!(seen), expected);
+}
