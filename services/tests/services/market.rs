@@ -16,7 +16,10 @@ async fn prices_are_those_of_linux_from_all_pages_and_are_fetched_once() {
     rig.sim.set_price("Standard_D8s_v3", armsim::Priority::Regular, None);
     let (prices, again) = tokio::join!(rig.azure.prices(PUBLIC, "eastus"), rig.azure.prices(PUBLIC, "eastus"));
     let (prices, pages) = (prices.unwrap(), rig.sim.price_requests());
-    assert_eq!([Priority::Regular, Priority::Spot].map(|of| prices.get("standard_d4s_V3", of)), [Some(0.3), Some(0.02)]);
+    assert_eq!(
+        [Priority::Regular, Priority::Spot].map(|of| prices.get("standard_d4s_V3", of)),
+        [Some(0.3), Some(0.02)]
+    );
     assert_eq!(prices.get("Standard_D8s_v3", Priority::Regular), None);
     assert_eq!((again, rig.azure.prices(PUBLIC, "eastus").await), (Ok(prices.clone()), Ok(prices)));
     assert!(pages > 1 && rig.sim.price_requests() == pages);
