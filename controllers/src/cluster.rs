@@ -133,7 +133,12 @@ impl ClusterController {
         let plan = network.plan(&mut record, &mut ledger);
         claim(pass, subject, &session, &mut record).await?;
         let reconciler = Reconciler { arm: &session.arm, operations, now: pass.now };
-        let outcome = plan.carry_out(&reconciler, work).await;
+        let mut outcome = plan.carry_out(&reconciler, work).await;
+        if let Some(subnet) = plan.new_subnet(&mut record) {
+            subject.claim(keys::CLUSTER_FINALIZER, &record).await?;
+            outcome = outcome.and(subnet.create(&reconciler, &mut record).await.map(Some));
+            subject.claim(keys::CLUSTER_FINALIZER, &record).await?;
+        }
         if let Err(error) = &outcome {
             network.after_failure(error, &reconciler, &mut record).await?;
             subject.claim(keys::CLUSTER_FINALIZER, &record).await?;
@@ -145,7 +150,9 @@ impl ClusterController {
         subject.claim(keys::CLUSTER_FINALIZER, &record).await?;
 
         network.check_endpoint(&object.spec, work).into_result()?;
-        subject.judge(network.unapplied(&object.spec, site, work).into_result());
+        let mut unapplied = network.unapplied(&object.spec, site, work);
+        unapplied.extend(validation::unused_in_identity(&session.identity_name(), &session.identity.spec));
+        subject.judge(unapplied.into_result());
         report_provisioned(subject, owner, &resolved.spec, zones.clone()).await
     }
 

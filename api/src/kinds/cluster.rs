@@ -113,7 +113,7 @@ pub struct AzureBastion {
 }
 
 impl AzureBastion {
-    pub(crate) const PATH: &str = "spec.bastionSpec.azureBastion";
+    pub const PATH: &str = "spec.bastionSpec.azureBastion";
     /// Azure accepts no other name for a host's subnet.
     pub const SUBNET: &str = "AzureBastionSubnet";
 }

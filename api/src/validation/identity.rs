@@ -24,3 +24,29 @@ pub fn identity(spec: &AzureClusterIdentitySpec, environment: &str) -> Problems 
     }
     problems
 }
+
+/// The fields that an identity's type does not use. They hold nothing up, since deletion needs the identity too.
+pub fn unused_in_identity(name: &str, spec: &AzureClusterIdentitySpec) -> Problems {
+    let uses_secret = match spec.type_ {
+        IdentityType::ServicePrincipal | IdentityType::ManualServicePrincipal => true,
+        IdentityType::ServicePrincipalCertificate => spec.cert_path.is_empty(),
+        _ => false,
+    };
+    let has_secret = spec.client_secret.as_ref().is_some_and(|secret| !secret.name.is_empty());
+    let uses_file = spec.type_ == IdentityType::UserAssignedIdentityCredential;
+    let mut problems = Problems::default();
+    for (field, is_unused) in [
+        ("clientSecret", has_secret && !uses_secret),
+        ("userAssignedIdentityCredentialsPath", !uses_file && !spec.user_assigned_identity_credentials_path.is_empty()),
+    ] {
+        if is_unused {
+            let message = "has no effect, as the identity signs in by other means; remove it";
+            problems.add(
+                crate::conditions::reason::NOT_APPLIED,
+                format!("AzureClusterIdentity {name} spec.{field}"),
+                message,
+            );
+        }
+    }
+    problems
+}

@@ -5,7 +5,7 @@ mod identity;
 mod vm;
 
 pub use cluster::{cloud_provider_overrides, cluster, cluster_addresses, cluster_in_location};
-pub use identity::identity;
+pub use identity::{identity, unused_in_identity};
 pub use vm::{machine, machine_unchanged, pool};
 
 use crate::{Problems, StringMap};

@@ -185,3 +185,16 @@ fn a_condition_fits_what_cluster_api_mirrors_and_keeps_its_time_while_its_status
     conditions::set(&mut all, Condition::new("Ready", true, "Ready", ""), Some(2), at(3));
     assert_eq!((all.len(), all[0].last_transition_time), (1, Some(at(3))));
 }
+
+#[test]
+fn private_dns_fields_without_a_zone_to_make_are_named() {
+    let private = |mode: &str| json!({"apiServerLB": {"type": "Internal"}, "privateDNSZone": mode, "privateDNSZoneResourceGroup": "dns"});
+    for (network, expected) in [
+        (json!({"privateDNSZone": "System"}), &["spec.networkSpec.privateDNSZone"][..]),
+        (private("None"), &["spec.networkSpec.privateDNSZoneResourceGroup"]),
+        (private("System"), &[]),
+    ] {
+        let resolved = cluster(json!({"networkSpec": network}), &mut Record::default());
+        assert_eq!(resolved.unapplied.0.iter().map(|it| it.field.as_str()).collect::<Vec<_>>(), expected);
+    }
+}

@@ -167,3 +167,25 @@ fn only_an_empty_object_a_listed_name_or_a_matching_selector_allows_a_namespace(
         assert_eq!(parse::<AllowedNamespaces>(allowed.clone()).allows("mine", &labels), expected, "{allowed}");
     }
 }
+
+#[test]
+fn a_secret_that_an_identity_does_not_use_is_named() {
+    for (type_, cert_path, is_used) in [
+        ("ServicePrincipal", "", true),
+        ("ManualServicePrincipal", "", true),
+        ("ServicePrincipalCertificate", "", true),
+        ("ServicePrincipalCertificate", "/cert.pem", false),
+        ("WorkloadIdentity", "", false),
+        ("UserAssignedMSI", "", false),
+        ("UserAssignedIdentityCredential", "", false),
+    ] {
+        let spec = parse(json!({"type": type_, "certPath": cert_path, "clientSecret": {"name": "secret"}}));
+        let fields: Vec<String> =
+            validation::unused_in_identity("a/b", &spec).0.into_iter().map(|it| it.field).collect();
+        assert_eq!(
+            fields,
+            Vec::from_iter((!is_used).then_some("AzureClusterIdentity a/b spec.clientSecret")),
+            "{type_}"
+        );
+    }
+}

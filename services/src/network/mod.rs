@@ -1,6 +1,7 @@
 //! A cluster's resources: what to make, what to remove, and in which order.
 
 mod balancers;
+pub(crate) mod guest;
 mod removal;
 mod site;
 mod unapplied;
@@ -9,6 +10,7 @@ mod wanted;
 use capvmss_api::defaults::ResolvedCluster;
 use capvmss_api::record::{Ledger, Record};
 
+pub use guest::NewSubnet;
 pub use site::Site;
 
 use crate::arm::{Error, Resource, ResourceId};
@@ -30,21 +32,24 @@ pub struct Plan<'a> {
     wanted: Graph<'a>,
     /// Leftovers that a wanted resource may use until it is rewritten.
     released: Graph<'a>,
+    due: guest::Due,
 }
 
 /// How far a plan has come. A caller that keeps this between passes saves reading again.
 #[derive(Default)]
 pub struct Work {
     made: Finished<Resource>,
+    cleared: Finished<()>,
     removed: Finished<()>,
 }
 
 impl<'a> ClusterNetwork<'a> {
     /// What the plan will write is noted in `record`, through `ledger`, and must be stored before it is carried out.
     pub fn plan(&self, record: &mut Record, ledger: &mut Ledger) -> Plan<'a> {
-        let wanted = self.wanted(record, ledger);
+        let due = guest::Due::default();
+        let wanted = self.wanted(record, ledger, &due);
         let (in_the_way, released) = self.leftovers(&wanted, record, ledger);
-        Plan { in_the_way, wanted, released }
+        Plan { in_the_way, wanted, released, due }
     }
 
     /// A group in the cluster's subscription.
@@ -73,10 +78,15 @@ impl<'a> ClusterNetwork<'a> {
 }
 
 impl Plan<'_> {
+    /// The subnet in someone else's network that [`Self::carry_out`] has stopped at. Once it is created, plan again.
+    pub fn new_subnet(&self, record: &mut Record) -> Option<NewSubnet> {
+        self.due.lock().take().map(|(id, body)| NewSubnet::noted(id, body, record))
+    }
+
     /// Returns `None` once Azure matches the spec.
     pub async fn carry_out(&self, reconciler: &Reconciler<'_>, work: &mut Work) -> Result<Option<Waiting>, Error> {
         // A leftover that cannot be deleted is reported last, so that it holds up no repair.
-        let cleared = self.in_the_way.delete(reconciler, &mut work.removed).await;
+        let cleared = self.in_the_way.delete(reconciler, &mut work.cleared).await;
         if let Ok(Some(waiting)) = cleared {
             return Ok(Some(waiting));
         }

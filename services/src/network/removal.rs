@@ -5,12 +5,14 @@ use std::sync::Arc;
 use capvmss_api::record::{Ledger, Record};
 
 use super::ClusterNetwork;
-use super::site::{MADE_SUBNETS, read};
+use super::guest::{self, MADE_SUBNETS};
+use super::site::read;
 use crate::arm::{Error, ResourceId};
 use crate::graph::{Finished, Graph, Waiting};
 use crate::reconciler::{Reconciler, Service};
 use crate::resources::group::Group;
 use crate::resources::leftover::{self, Claims, Leftover};
+use crate::resources::nat_gateway::WithoutAddresses;
 use crate::resources::subnet::WithoutGateway;
 
 /// The record's list of the resources that we may have made.
@@ -36,7 +38,14 @@ impl<'a> ClusterNetwork<'a> {
         // A name that has only changed its case is the same resource.
         let dropped = recorded.iter().filter(|id| !kept.iter().any(|kept| kept.matches(&id.to_string())));
         let (released, in_the_way): (Vec<_>, Vec<_>) = dropped.partition(|id| ATTACHMENTS.contains(&id.type_()));
-        (self.removal(&claims, in_the_way), self.removal(&claims, released))
+        let mut in_the_way = self.removal(&claims, in_the_way);
+        // A gateway goes only after its successor is attached, and that may need its address.
+        for id in released.iter().filter(|id| id.type_() == "natGateways") {
+            let gateways = self.cluster.spec.all_subnets().map(|(_, subnet)| &subnet.nat_gateway);
+            let addresses = gateways.map(|gateway| gateway.ip.name.clone()).filter(|name| !name.is_empty()).collect();
+            in_the_way.add(WithoutAddresses { home: self.home, id: (*id).clone(), addresses }, &[]);
+        }
+        (in_the_way, self.removal(&claims, released))
     }
 
     /// Returns `None` once all that is ours is gone. A group that is ours goes whole.
@@ -49,7 +58,7 @@ impl<'a> ClusterNetwork<'a> {
         let mut ids = self.recorded(record);
         if ids.is_empty() {
             // The Go provider made the cluster, and we have not worked on it since.
-            let wanted = self.wanted(&mut record.clone(), &mut Ledger::default());
+            let wanted = self.wanted(&mut record.clone(), &mut Ledger::default(), &Default::default());
             ids = wanted.ids().filter(|id| leftover::rank(id).is_some()).cloned().collect();
         }
         let claims = self.claims(record, ids);
@@ -69,11 +78,14 @@ impl<'a> ClusterNetwork<'a> {
             return Ok(Some(waiting));
         }
         for id in groups.iter().filter(|id| !gone.contains_key(id)).cloned().collect::<Vec<_>>() {
+            // We did not make the group of a network that we found, and may have no role on it.
+            let is_theirs =
+                id != self.home.group && self.cluster.borrowed.is_some() && !claims.ids.contains(&self.vnet());
             let group = Group { home: self.home, id: id.clone() };
-            if let Some(waiting) = group.delete(reconciler).await?.waiting_on(&id) {
+            if !is_theirs && let Some(waiting) = group.delete(reconciler).await?.waiting_on(&id) {
                 return Ok(Some(waiting));
             }
-            if group.read(reconciler.arm).await.map_err(|error| error.about(&id.short()))?.is_some() {
+            if is_theirs || group.read(reconciler.arm).await.map_err(|error| error.about(&id.short()))?.is_some() {
                 let ours = self.removal(&claims, claims.ids.iter().filter(|other| is_in(other, &id)));
                 if let Some(waiting) = ours.delete(reconciler, gone).await? {
                     return Ok(Some(waiting));
@@ -120,7 +132,12 @@ impl<'a> ClusterNetwork<'a> {
     }
 
     fn claims(&self, record: &Record, ids: Vec<ResourceId>) -> Arc<Claims> {
-        Arc::new(Claims { vnet: self.vnet(), subnets: record.names(MADE_SUBNETS), ids })
+        Arc::new(Claims {
+            vnet: self.vnet(),
+            subnets: record.names(MADE_SUBNETS),
+            requested_subnets: guest::requested(record),
+            ids,
+        })
     }
 
     fn named_by_subnets(&self) -> impl Iterator<Item = ResourceId> {

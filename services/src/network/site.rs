@@ -7,13 +7,11 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::ClusterNetwork;
+use super::guest::{self, MADE_SUBNETS};
 use crate::arm::{Arm, Class, Error, Resource, ResourceId};
 use crate::reconciler::{Reconciler, Service};
 use crate::resources::group::Group;
-use crate::resources::leftover;
-
-/// The record's list of the subnets that we make in someone else's network. Nothing else shows that they are ours.
-pub(super) const MADE_SUBNETS: &str = "madeSubnets";
+use crate::resources::{leftover, subnet};
 
 pub struct Site {
     /// The network, if it is someone else's.
@@ -51,34 +49,55 @@ impl ClusterNetwork<'_> {
                 Err(_) => Some(vnet),
             },
         };
-        self.check_new_names(arm, record).await?;
-        Ok(Site { borrowed })
+        let site = Site { borrowed };
+        self.check_new_names(arm, record, &site).await?;
+        Ok(site)
     }
 
     /// Whatever is recorded must be readable for the cluster to be deleted, so a name in a group that is closed to us
     /// is refused before that. So is a load balancer of another cluster's, whose peerings would look like ours.
-    async fn check_new_names(&self, arm: &Arm, record: &Record) -> Result<(), Error> {
+    async fn check_new_names(&self, arm: &Arm, record: &Record, site: &Site) -> Result<(), Error> {
         let recorded = self.recorded(record);
-        if recorded.is_empty() && self.vnet_group() != self.home.group {
-            let group = Group { home: self.home, id: self.home.group.clone() };
-            group.read(arm).await.map_err(|error| error.about(&group.id.short()))?;
+        if recorded.is_empty() {
+            // A role on a network says nothing about the group that it is in.
+            let groups = match &site.borrowed {
+                Some(_) => vec![self.home.group.clone()],
+                None if self.vnet_group() != self.home.group => vec![self.home.group.clone(), self.vnet_group()],
+                None => Vec::new(),
+            };
+            for id in groups {
+                let group = Group { home: self.home, id };
+                group.read(arm).await.map_err(|error| error.about(&group.id.short()))?;
+            }
         }
-        let wanted = self.wanted(&mut record.clone(), &mut Ledger::default());
-        let is_risky = |id: &&ResourceId| {
-            ["loadBalancers", "virtualNetworkPeerings", "privateDnsZones"].contains(&id.type_())
-                && !recorded.contains(id)
-        };
+        let wanted = self.wanted(&mut record.clone(), &mut Ledger::default(), &Default::default());
+        let is_risky =
+            |id: &&ResourceId| ["loadBalancers", "virtualNetworkPeerings", "privateDnsZones"].contains(&id.type_());
+        let made = record.names(MADE_SUBNETS);
+        let beside_network: Vec<ResourceId> = (self.cluster.spec.all_subnets().map(|(_, subnet)| subnet))
+            .filter(|subnet| {
+                site.borrowed.is_some() && (made.contains(&subnet.name) || site.subnet(&subnet.name).is_none())
+            })
+            .flat_map(|subnet| [self.security_group(subnet), self.route_table(subnet)])
+            .flatten()
+            .collect();
         let check = async |id: &ResourceId| match read(arm, id).await? {
             Some(existing) if id.type_() == "loadBalancers" => {
                 self.home.tags.check_owner(&existing).map_err(|error| error.about(&id.short()))
             }
             _ => Ok(()),
         };
-        let checks: Vec<_> = wanted.ids().filter(is_risky).map(check).collect();
+        let checks: Vec<_> = wanted
+            .ids()
+            .filter(is_risky)
+            .chain(&beside_network)
+            .filter(|id| !recorded.contains(id))
+            .map(check)
+            .collect();
         try_join_all(checks).await.map(drop)
     }
 
-    /// Notes in `record` what is borrowed and which subnets we are to make. The cluster must then be resolved again.
+    /// Notes in `record` what is borrowed and which of our requests made a subnet. The cluster must then be resolved again.
     pub fn note(&self, site: &Site, record: &mut Record) -> Result<(), Error> {
         let Some(vnet) = &site.borrowed else {
             BorrowedNetwork::store(None, record);
@@ -86,12 +105,21 @@ impl ClusterNetwork<'_> {
         };
         let ranges = texts(vnet.at("/properties/addressSpace/addressPrefixes"));
         let (mut borrowed, mut made) = (BorrowedNetwork { ranges, ..Default::default() }, record.names(MADE_SUBNETS));
+        for (name, requested) in guest::requested(record) {
+            match site.subnet(&name) {
+                Some(found) if subnet::answers(found, &requested) => _ = made.insert(name.clone()),
+                // It may yet show.
+                None if self.cluster.spec.all_subnets().any(|(_, subnet)| subnet.name == name) => continue,
+                _ => {}
+            }
+            guest::forget_request(record, &name);
+        }
         for (path, subnet) in self.cluster.spec.all_subnets() {
             let name = &subnet.name;
             match site.subnet(name) {
                 _ if made.contains(name) => {}
                 Some(found) => _ = borrowed.subnets.insert(name.clone(), ranges_of(found)),
-                None if subnet.id.is_empty() && !self.cluster.borrows_subnet(name) => _ = made.insert(name.clone()),
+                None if subnet.id.is_empty() && !self.cluster.borrows_subnet(name) => {}
                 None => {
                     let message = format!("{path}: is not in {}; create it, or correct the name", self.vnet().short());
                     return Err(Error::new(Class::Invalid, reason::RESOURCE_MISSING, message));
@@ -103,7 +131,7 @@ impl ClusterNetwork<'_> {
         Ok(())
     }
 
-    /// After a refusal, gives up our claim to the subnets that were not made. The network's owner may well make them.
+    /// After a failure, gives up our claim to the subnets that do not exist. The network's owner may well make them.
     pub async fn after_failure(
         &self,
         error: &Error,

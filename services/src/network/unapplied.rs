@@ -1,13 +1,17 @@
-//! What a spec asks of resources that are only borrowed, and so cannot be given it.
+//! What a spec asks of resources that cannot be given it: they are only borrowed, or it is fixed when they are made.
 
 use capvmss_api::conditions::reason;
-use capvmss_api::{AzureClusterSpec, Problems, PublicIp, SecurityRule, StringMap, Subnet};
-use serde_json::Value;
+use capvmss_api::{AzureBastion, AzureClusterSpec, Problems, PublicIp, SecurityRule, StringMap, Subnet};
+use serde_json::{Value, json};
 
 use super::{ClusterNetwork, Site, Work};
 use crate::arm::{Resource, ResourceId};
+use crate::resources::merge::covers;
 use crate::resources::subnet::locations_that_serve;
 use crate::tags;
+
+const NOT_OURS: &str =
+    "is not applied, as the provider did not make that resource; see to it in Azure and remove the field";
 
 impl ClusterNetwork<'_> {
     /// The fields of `stated`, the spec without its defaults, that a finished plan has not brought about.
@@ -30,11 +34,92 @@ impl ClusterNetwork<'_> {
         }
         let mut problems = self.cluster.unapplied.clone();
         for field in fields {
-            let message =
-                "is not applied, as the provider did not make that resource; see to it in Azure and remove the field";
-            problems.add(reason::NOT_APPLIED, field, message);
+            problems.add(reason::NOT_APPLIED, field, NOT_OURS);
+        }
+        self.unmet_in_gateways(stated, work, &mut problems);
+        self.unmet_in_balancers(stated, work, &mut problems);
+        if let Some(bastion) = &self.cluster.spec.bastion_spec.azure_bastion {
+            self.unmet_in_address(&format!("{}.publicIP", AzureBastion::PATH), &bastion.public_ip, work, &mut problems);
         }
         problems
+    }
+
+    fn unmet_in_gateways(&self, stated: &AzureClusterSpec, work: &Work, problems: &mut Problems) {
+        let mut seen = Vec::new();
+        for (path, subnet) in self.cluster.spec.all_subnets() {
+            let gateway = &subnet.nat_gateway;
+            let id = self.home.group.network("natGateways", &gateway.name);
+            let Some(found) = work.made.get(&id).filter(|_| !seen.contains(&id)) else { continue };
+            let address = self.address(&gateway.ip);
+            self.unmet_in_address(&format!("{path}.natGateway.ip"), &gateway.ip, work, problems);
+            seen.push(id);
+
+            let Some((_, stated)) = stated.all_subnets().find(|(other, _)| *other == path) else { continue };
+            let stated = &stated.nat_gateway;
+            let placed = [Some(found), work.made.get(&address)].into_iter().flatten().map(Resource::body);
+            check_zones(&format!("{path}.natGateway.zones"), &stated.zones, placed, problems);
+            // The Go provider stored the default name in the spec.
+            let default = PublicIp { name: format!("pip-{}", gateway.name), ..PublicIp::default() };
+            if ![default, PublicIp::default()].contains(&stated.ip)
+                && !covers(found.at("/properties/publicIpAddresses"), &json!([address.reference()]))
+            {
+                problems.add(reason::NOT_APPLIED, format!("{path}.natGateway.ip"), NOT_OURS);
+            }
+        }
+    }
+
+    fn unmet_in_balancers(&self, stated: &AzureClusterSpec, work: &Work, problems: &mut Problems) {
+        let (given, resolved) = (&stated.network_spec, &self.cluster.spec.network_spec);
+        for (field, given, resolved) in [
+            ("apiServerLB", &given.api_server_lb, &resolved.api_server_lb),
+            ("nodeOutboundLB", &given.node_outbound_lb, &resolved.node_outbound_lb),
+            ("controlPlaneOutboundLB", &given.control_plane_outbound_lb, &resolved.control_plane_outbound_lb),
+        ] {
+            let (Some(given), Some(resolved)) = (given, resolved) else { continue };
+            // A public frontend's zones are those of its address.
+            let placed = resolved.frontend_ips.iter().filter_map(|frontend| {
+                if let Some(address) = &frontend.public_ip {
+                    return work.made.get(&self.address(address)).map(Resource::body);
+                }
+                let name = self.cluster.internal_api_server_backend().map_or(resolved.name.clone(), |it| it.balancer);
+                let balancer = work.made.get(&self.home.group.network("loadBalancers", &name))?;
+                let frontends = balancer.items("/properties/frontendIPConfigurations");
+                frontends.iter().find(|found| covers(&found["name"], &json!(frontend.name)))
+            });
+            let path = format!("spec.networkSpec.{field}.availabilityZones");
+            check_zones(&path, &given.availability_zones, placed, problems);
+        }
+        if let Some(address) = api_server_address(&self.cluster.spec) {
+            // As the endpoint, the name has its effect whatever the address itself is called.
+            let dns_name = api_server_address(stated)
+                .map(|address| address.dns_name.clone())
+                .filter(|name| !name.eq_ignore_ascii_case(&self.cluster.spec.control_plane_endpoint.host));
+            let address = PublicIp { dns_name: dns_name.unwrap_or_default(), ..address.clone() };
+            self.unmet_in_address("spec.networkSpec.apiServerLB.frontendIPs[0].publicIP", &address, work, problems);
+        }
+    }
+
+    fn unmet_in_address(&self, path: &str, address: &PublicIp, work: &Work, problems: &mut Problems) {
+        let Some(found) = work.made.get(&self.address(address)) else { return };
+        let is_ours = self.home.tags.check_owner(found).is_ok();
+        let wanted: Value = address.ip_tags.iter().map(|tag| json!({"ipTagType": tag.type_, "tag": tag.tag})).collect();
+        let present = found.items("/properties/ipTags");
+        if !covers(found.at("/properties/ipTags"), &wanted) || (is_ours && present.len() > address.ip_tags.len()) {
+            let message = format!(
+                "is not applied, as the address {} was made with the IP tags {}, which cannot change; state those",
+                address.name,
+                json!(present)
+            );
+            problems.add(reason::NOT_APPLIED, format!("{path}.ipTags"), message);
+        }
+        let has_name = found.text("/properties/dnsSettings/fqdn").eq_ignore_ascii_case(&address.dns_name);
+        if !is_ours && !address.dns_name.is_empty() && !has_name {
+            problems.add(reason::NOT_APPLIED, format!("{path}.dnsName"), NOT_OURS);
+        }
+    }
+
+    fn address(&self, address: &PublicIp) -> ResourceId {
+        self.home.group.network("publicIPAddresses", &address.name)
     }
 
     fn unmet_in_subnet(&self, stated: &Subnet, resolved: &Subnet, site: &Site, work: &Work) -> Vec<&'static str> {
@@ -46,9 +131,12 @@ impl ClusterNetwork<'_> {
             .and_then(|id| work.made.get(&id))
             .is_some_and(|group| found.is_none() && self.home.tags.check_owner(group).is_ok());
         // The Go provider stored its default rules in the spec.
-        let is_users =
-            |rule: &SecurityRule| ![SecurityRule::SSH, SecurityRule::API_SERVER].contains(&rule.name.as_str());
-        let lacks_gateway = |found: &Value| found["properties"]["natGateway"].is_null();
+        let defaults = SecurityRule::defaults(self.cluster.api_server_port);
+        let is_users = |rule: &SecurityRule| !defaults.contains(rule);
+        let lacks_gateway = |found: &Value| {
+            let attached = found["properties"]["natGateway"]["id"].as_str().and_then(ResourceId::parse);
+            attached.is_none_or(|id| !id.name().eq_ignore_ascii_case(&resolved.nat_gateway.name))
+        };
         let unmet = [
             ("cidrBlocks", !stated.cidr_blocks.iter().all(|range| resolved.cidr_blocks.contains(range))),
             (
@@ -69,7 +157,7 @@ impl ClusterNetwork<'_> {
         let mut problems = Problems::default();
         let states_name = api_server_address(stated).is_some_and(|address| !address.dns_name.is_empty());
         if let Some(address) = api_server_address(&self.cluster.spec)
-            && let Some(found) = self.borrowed(work, &self.home.group.network("publicIPAddresses", &address.name))
+            && let Some(found) = self.borrowed(work, &self.address(address))
             && !states_name
             && stated.control_plane_endpoint.host.is_empty()
             && !found.text("/properties/dnsSettings/fqdn").eq_ignore_ascii_case(&address.dns_name)
@@ -85,6 +173,24 @@ impl ClusterNetwork<'_> {
 
     fn borrowed<'w>(&self, work: &'w Work, id: &ResourceId) -> Option<&'w Resource> {
         work.made.get(id).filter(|found| self.home.tags.check_owner(found).is_err())
+    }
+}
+
+fn check_zones<'v>(
+    field: &str,
+    stated: &[String],
+    mut placed: impl Iterator<Item = &'v Value>,
+    problems: &mut Problems,
+) {
+    let wanted = json!(std::collections::BTreeSet::from_iter(stated));
+    if let Some(found) = placed.find(|found| !stated.is_empty() && !covers(&found["zones"], &wanted)) {
+        let zones: Vec<&str> = found["zones"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let message = format!(
+            "is not applied, as {} exists in the zones [{}] and cannot move; remove the field",
+            found["name"].as_str().unwrap_or_default(),
+            zones.join(", ")
+        );
+        problems.add(reason::NOT_APPLIED, field, message);
     }
 }
 

@@ -6,6 +6,7 @@ use capvmss_api::record::{Ledger, Record};
 use capvmss_api::{AzureBastion, LoadBalancer, SecurityRule, StringMap};
 
 use super::ClusterNetwork;
+use super::guest::{Due, MADE_SUBNETS};
 use crate::arm::ResourceId;
 use crate::graph::Graph;
 use crate::resources::bastion::Bastion;
@@ -17,7 +18,7 @@ use crate::resources::private_endpoint::PrivateEndpoint;
 use crate::resources::public_ip::{AddressUser, PublicIp};
 use crate::resources::route_table::RouteTable;
 use crate::resources::security_group::SecurityGroup;
-use crate::resources::subnet::Subnet;
+use crate::resources::subnet::{Guest, Subnet};
 use crate::resources::vnet::Vnet;
 
 /// A graph in the making.
@@ -26,11 +27,12 @@ pub(super) struct Builder<'a, 'b> {
     pub graph: Graph<'a>,
     record: &'b mut Record,
     ledger: &'b mut Ledger,
+    due: &'b Due,
 }
 
 impl<'a> ClusterNetwork<'a> {
-    pub(super) fn wanted(&self, record: &mut Record, ledger: &mut Ledger) -> Graph<'a> {
-        let mut builder = Builder { network: self, graph: Graph::default(), record, ledger };
+    pub(super) fn wanted(&self, record: &mut Record, ledger: &mut Ledger, due: &Due) -> Graph<'a> {
+        let mut builder = Builder { network: self, graph: Graph::default(), record, ledger, due };
         let mut site_ready = vec![builder.group(self.home.group.clone())];
         site_ready.extend(builder.vnet_and_subnets());
         builder.balancers(&site_ready);
@@ -77,7 +79,8 @@ impl<'a> Builder<'a, '_> {
     fn vnet_and_subnets(&mut self) -> Option<ResourceId> {
         let network = self.network;
         let (home, spec) = (network.home, &network.cluster.spec.network_spec.vnet);
-        let in_group = [self.group(network.vnet_group())];
+        // A borrowed network's group exists, and may be closed to us.
+        let in_group = Vec::from_iter(network.cluster.borrowed.is_none().then(|| self.group(network.vnet_group())));
         let mut previous = network.cluster.borrowed.is_none().then(|| {
             let tags = home.tags.with_given(&spec.tags, self.track("tags/vnet", spec.tags.keys()));
             self.graph.add(Vnet { home, id: network.vnet(), ranges: &spec.cidr_blocks, tags }, &in_group)
@@ -94,7 +97,10 @@ impl<'a> Builder<'a, '_> {
             let after: Vec<ResourceId> =
                 [&previous, &security_group, &route_table, &nat_gateway].into_iter().flatten().cloned().collect();
             let dropped = self.track(&format!("subnet/{}", spec.name), &Subnet::entries(spec));
-            let subnet = Subnet { vnet: network.vnet(), spec, security_group, route_table, nat_gateway, dropped };
+            let is_ours = self.record.names(MADE_SUBNETS).contains(&spec.name);
+            let guest = network.cluster.borrowed.is_some().then(|| Guest { is_ours, due: self.due.clone() });
+            let subnet =
+                Subnet { vnet: network.vnet(), spec, security_group, route_table, nat_gateway, dropped, guest };
             previous = Some(self.graph.add(subnet, &after));
         }
         previous
@@ -103,7 +109,9 @@ impl<'a> Builder<'a, '_> {
     fn nat_gateway(&mut self, spec: &'a capvmss_api::NatGateway) -> Option<ResourceId> {
         (!spec.name.is_empty()).then(|| {
             let public_ip = self.public_ip(&spec.ip, &spec.zones, AddressUser::Regional);
-            self.graph.add(NatGateway { home: self.network.home, spec, public_ip: public_ip.clone() }, &[public_ip])
+            let dropped_ips = self.track(&format!("natGateway/{}", spec.name.to_lowercase()), [&spec.ip.name]);
+            let gateway = NatGateway { home: self.network.home, spec, public_ip: public_ip.clone(), dropped_ips };
+            self.graph.add(gateway, &[public_ip])
         })
     }
 

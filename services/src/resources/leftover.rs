@@ -1,13 +1,13 @@
 //! A network resource that is to be deleted if it is ours. Only its ID is known.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::Value;
 
 use super::private_dns::{self, DNS_API_VERSION};
-use super::{Home, NETWORK_API_VERSION, load_balancer, peering};
+use super::{Home, NETWORK_API_VERSION, load_balancer, peering, subnet};
 use crate::arm::{Arm, Class, Error, Resource, ResourceId};
 use crate::reconciler::{Kind, Service};
 
@@ -33,6 +33,8 @@ pub struct Claims {
     pub vnet: ResourceId,
     /// The subnets that we made in someone else's network, by name.
     pub subnets: BTreeSet<String>,
+    /// The properties of those that we asked for there, without a recorded answer.
+    pub requested_subnets: BTreeMap<String, Value>,
     /// Every resource that the spec names or has named.
     pub ids: Vec<ResourceId>,
 }
@@ -66,8 +68,12 @@ impl Service for Leftover<'_> {
     async fn is_ours(&self, existing: &Resource, arm: &Arm) -> Result<bool, Error> {
         let (home, claims) = (self.home, &self.claims);
         let is_in_vnet = |id: &ResourceId| claims.vnet.matches(&id.parent().to_string());
+        let is_claimed = |name: &str| {
+            claims.subnets.contains(name)
+                || claims.requested_subnets.get(name).is_some_and(|sent| subnet::answers(existing.body(), sent))
+        };
         match self.id.type_() {
-            "subnets" if is_in_vnet(&self.id) && claims.subnets.contains(self.id.name()) => Ok(true),
+            "subnets" if is_in_vnet(&self.id) && is_claimed(self.id.name()) => Ok(true),
             "subnets" => home.owns(arm, &self.id.parent(), NETWORK_API_VERSION).await,
             "virtualNetworkPeerings" => Ok(peering::opposite(&self.id, existing).is_some_and(|opposite| {
                 (is_in_vnet(&self.id) || is_in_vnet(&opposite))

@@ -62,7 +62,11 @@ impl Service for Balancer<'_> {
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
-        let mut body = merge::wanted_body_without(existing, self.wanted(), &[], &self.dropped);
+        let mut wanted = self.wanted();
+        if let Some(existing) = existing {
+            keep_zones(existing, &mut wanted);
+        }
+        let mut body = merge::wanted_body_without(existing, wanted, &[], &self.dropped);
         if let Some(body) = &mut body {
             self.release_dropped_frontends(body);
         }
@@ -166,6 +170,20 @@ impl Balancer<'_> {
 
     fn child(&self, type_: &str, name: &str) -> Value {
         self.id().child(type_, name).reference()
+    }
+}
+
+/// Azure cannot move a frontend between zones.
+fn keep_zones(existing: &Resource, wanted: &mut Value) {
+    let pointer = format!("/properties/{FRONTENDS}");
+    let frontends = wanted.pointer_mut(&pointer).and_then(Value::as_array_mut).into_iter().flatten();
+    for frontend in frontends.filter_map(Value::as_object_mut).filter(|frontend| frontend.contains_key("zones")) {
+        let is_same = |found: &&Value| frontend.get("name").is_some_and(|name| merge::covers(&found["name"], name));
+        match existing.items(&pointer).iter().find(is_same).map(|found| &found["zones"]) {
+            Some(Value::Null) => _ = frontend.remove("zones"),
+            Some(zones) => _ = frontend.insert("zones".to_owned(), zones.clone()),
+            None => {}
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use crate::arm::{Class, Error, Resource, State};
+use crate::arm::{Resource, State};
 
 const READ_ONLY: [&str; 4] = ["provisioningState", "resourceGuid", "etag", "type"];
 /// What Azure lists inside a child to show who uses it.
@@ -77,20 +77,6 @@ pub fn merged(existing: &Resource, wanted: &Value, read_only: &[&str]) -> Value 
     body
 }
 
-/// Azure cannot move a resource between zones.
-pub fn check_zones(existing: Option<&Resource>, stated: &[String]) -> Result<(), Error> {
-    match existing.filter(|existing| !stated.is_empty() && !covers(existing.at("/zones"), &stated.into())) {
-        None => Ok(()),
-        Some(existing) => {
-            let message = format!(
-                "exists in the zones [{}] and cannot move; set the zones back, or give it a new name",
-                existing.zones().join(", ")
-            );
-            Err(Error::new(Class::Invalid, capvmss_api::conditions::reason::IMMUTABLE_FIELD, message))
-        }
-    }
-}
-
 /// The read-only properties of a subnet, which is a child that is also written alone.
 pub fn child_read_only() -> &'static [&'static str] {
     &CHILD_BACK_REFERENCES
@@ -106,7 +92,7 @@ fn strip(resource: &mut Map<String, Value>, read_only: &[&str]) {
 }
 
 /// Azure adds defaults, reorders lists and changes letter case, none of which is a difference.
-fn covers(existing: &Value, wanted: &Value) -> bool {
+pub fn covers(existing: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(members) => members.iter().all(|(name, member)| covers(&existing[name], member)),
         Value::Array(items) => {

@@ -11,7 +11,7 @@ pub mod instance;
 pub mod interface;
 pub mod leftover;
 pub mod load_balancer;
-mod merge;
+pub(crate) mod merge;
 pub mod nat_gateway;
 pub mod nat_rule;
 pub mod owned;

@@ -1,11 +1,13 @@
 //! A NAT gateway, through which nodes reach the internet.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{Home, NETWORK_API_VERSION, merge};
-use crate::arm::{Arm, Error, Resource, ResourceId};
-use crate::reconciler::{Kind, Service};
+use crate::arm::{Arm, Class, Error, Resource, ResourceId};
+use crate::reconciler::{Kind, Progress, Reconciler, Service};
 use crate::tags::Tags;
 use capvmss_api::json::compact;
 
@@ -13,6 +15,8 @@ pub struct NatGateway<'a> {
     pub home: &'a Home,
     pub spec: &'a capvmss_api::NatGateway,
     pub public_ip: ResourceId,
+    /// The addresses that we attached earlier and now take off, by name.
+    pub dropped_ips: BTreeSet<String>,
 }
 
 #[async_trait]
@@ -34,13 +38,52 @@ impl Service for NatGateway<'_> {
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
-        merge::check_zones(existing, &self.spec.zones)?;
         let wanted = compact(&json!({
             "location": self.home.location,
             "sku": {"name": "Standard"},
             "zones": self.spec.zones,
             "properties": {"publicIpAddresses": [self.public_ip.reference()]},
         }));
-        Ok(merge::wanted_body(existing, wanted, &["subnets"]))
+        Ok(merge::wanted_body_without(existing, wanted, &["subnets"], &entries(self.home, &self.dropped_ips)))
+    }
+}
+
+fn entries(home: &Home, addresses: &BTreeSet<String>) -> BTreeSet<String> {
+    let entry = |name: &String| format!("publicIpAddresses/{}", home.group.network("publicIPAddresses", name));
+    addresses.iter().map(entry).collect()
+}
+
+/// A gateway that has left the spec. Deleting this only takes `addresses` off it, and only if it is ours.
+pub struct WithoutAddresses<'a> {
+    pub home: &'a Home,
+    pub id: ResourceId,
+    pub addresses: BTreeSet<String>,
+}
+
+#[async_trait]
+impl Service for WithoutAddresses<'_> {
+    fn kind(&self) -> Kind {
+        Kind::new("natgatewayaddresses", NETWORK_API_VERSION)
+    }
+
+    fn id(&self) -> ResourceId {
+        self.id.clone()
+    }
+
+    async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        let dropped = entries(self.home, &self.addresses);
+        let holds_one = |existing: &Resource| {
+            merge::entries(existing.body()).iter().any(|held| dropped.iter().any(|it| it.eq_ignore_ascii_case(held)))
+        };
+        let ours = existing.filter(|existing| self.home.tags.check_owner(existing).is_ok() && holds_one(existing));
+        Ok(ours.and_then(|_| merge::wanted_body_without(ours, json!({"properties": {}}), &["subnets"], &dropped)))
+    }
+
+    async fn delete(&self, reconciler: &Reconciler<'_>) -> Result<Progress<()>, Error> {
+        match self.reconcile(reconciler).await {
+            Ok(Progress::Pending { retry_after }) => Ok(Progress::Pending { retry_after }),
+            Err(error) if error.class != Class::NotFound => Err(error),
+            _ => Ok(Progress::Done(())),
+        }
     }
 }

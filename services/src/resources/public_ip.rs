@@ -45,7 +45,7 @@ impl Service for PublicIp<'_> {
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
-        merge::check_zones(existing, self.stated_zones)?;
+        // Zones and IP tags are fixed when an address is made.
         let ip_tags: Vec<Value> =
             self.spec.ip_tags.iter().map(|tag| json!({"ipTagType": tag.type_, "tag": tag.tag})).collect();
         let dns_name = &self.spec.dns_name;
@@ -64,7 +64,7 @@ impl Service for PublicIp<'_> {
                 "publicIPAddressVersion": "IPv4",
                 "publicIPAllocationMethod": "Static",
                 "dnsSettings": dns,
-                "ipTags": ip_tags,
+                "ipTags": existing.is_none().then_some(ip_tags),
             },
         }));
         let wanted = if self.user == AddressUser::Regional { wanted } else { self.home.place(wanted) };

@@ -47,7 +47,27 @@ impl Service for SecurityGroup<'_> {
         let rules: Vec<Value> = self.rules.iter().map(|rule| rule_body(rule)).collect();
         let wanted = json!({"location": self.home.location, "properties": {"securityRules": rules}});
         let dropped = self.dropped_rules.iter().map(|name| format!("securityRules/{name}")).collect();
-        Ok(merge::wanted_body_without(existing, wanted, &READ_ONLY, &dropped))
+        // Merging keeps what a body leaves out, so a description that has left the spec needs a write of its own.
+        let outdated = existing.filter(|existing| {
+            existing.items("/properties/securityRules").iter().any(|rule| self.lost_description(rule))
+        });
+        let forced = outdated.map(|existing| merge::merged(existing, &wanted, &READ_ONLY));
+        let mut body = merge::wanted_body_without(existing, wanted, &READ_ONLY, &dropped).or(forced);
+        let rules = body.as_mut().and_then(|body| body.pointer_mut("/properties/securityRules")?.as_array_mut());
+        for rule in rules.into_iter().flatten().filter(|rule| self.lost_description(rule)) {
+            if let Some(Value::Object(properties)) = rule.get_mut("properties") {
+                properties.remove("description");
+            }
+        }
+        Ok(body)
+    }
+}
+
+impl SecurityGroup<'_> {
+    fn lost_description(&self, found: &Value) -> bool {
+        let name = found["name"].as_str().unwrap_or_default();
+        found["properties"]["description"].as_str().is_some_and(|text| !text.is_empty())
+            && self.rules.iter().any(|rule| rule.name.eq_ignore_ascii_case(name) && rule.description.is_empty())
     }
 }
 

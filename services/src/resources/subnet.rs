@@ -7,10 +7,12 @@ use capvmss_api::json::compact;
 use serde_json::{Value, json};
 
 use super::{NETWORK_API_VERSION, merge};
-use crate::arm::{Arm, Error, Resource, ResourceId};
-use crate::reconciler::{Kind, Progress, Reconciler, STILL_DIFFERS, Service};
+use crate::arm::{Arm, Class, Error, Resource, ResourceId};
+use crate::network::guest::Due;
+use crate::reconciler::{BUSY_INTERVAL, Kind, Progress, Reconciler, STILL_DIFFERS, Service};
 
 const LOCATIONS: &str = "locations/";
+const IS_DUE: &str = "SubnetIsDue";
 
 #[derive(Clone)]
 pub struct Subnet<'a> {
@@ -21,6 +23,20 @@ pub struct Subnet<'a> {
     pub nat_gateway: Option<ResourceId>,
     /// Service endpoints and locations that we wrote earlier and now remove, as [`Subnet::entries`] names them.
     pub dropped: BTreeSet<String>,
+    /// Set in someone else's network.
+    pub guest: Option<Guest>,
+}
+
+#[derive(Clone)]
+pub struct Guest {
+    /// Whether the record says that we made the subnet.
+    pub is_ours: bool,
+    pub due: Due,
+}
+
+/// The next survey decides whose it is.
+pub(crate) fn appeared() -> Error {
+    Error::new(Class::Conflict, "SubnetAppeared", "has been made since its network was read, which is now read again")
 }
 
 #[async_trait]
@@ -34,6 +50,9 @@ impl Service for Subnet<'_> {
     }
 
     async fn body(&self, existing: Option<&Resource>, _arm: &Arm) -> Result<Option<Value>, Error> {
+        if existing.is_some() && self.guest.as_ref().is_some_and(|guest| !guest.is_ours) {
+            return Err(appeared());
+        }
         let present = existing.map_or(&[][..], |existing| existing.items("/properties/serviceEndpoints"));
         let endpoints = self.spec.service_endpoints.iter().map(|wanted| {
             let kept = locations_that_serve(present, wanted)
@@ -56,6 +75,11 @@ impl Service for Subnet<'_> {
         } else {
             wanted["properties"]["addressPrefix"] = json!(self.spec.cidr_blocks.first());
         }
+        if let (Some(guest), None) = (&self.guest, existing) {
+            // The record has to be stored first, which only the plan's caller can do.
+            *guest.due.lock() = Some((self.id(), wanted));
+            return Err(Error::new(Class::NotFound, IS_DUE, "is yet to be made"));
+        }
         let mut omitted = merge::child_read_only().to_vec();
         omitted.extend(is_list.then_some("addressPrefix"));
         Ok(merge::wanted_body_without(existing, wanted, &omitted, &self.dropped))
@@ -64,6 +88,7 @@ impl Service for Subnet<'_> {
     /// Azure adds a region's pair to some endpoints, so a location that comes back after its removal may stay.
     async fn reconcile(&self, reconciler: &Reconciler<'_>) -> Result<Progress<Resource>, Error> {
         let outcome = match reconciler.reconcile(self).await {
+            Err(error) if error.code == IS_DUE => Ok(Progress::Pending { retry_after: BUSY_INTERVAL }),
             Err(error)
                 if error.code == STILL_DIFFERS && self.dropped.iter().any(|entry| entry.starts_with(LOCATIONS)) =>
             {
@@ -90,6 +115,11 @@ impl Subnet<'_> {
     fn is_dropped(&self, service: &str, location: &str) -> bool {
         self.dropped.contains(&location_entry(service, location))
     }
+}
+
+/// Whether a subnet has the range and the attachments that we asked for, which are the marks of our request.
+pub(crate) fn answers(found: &Value, requested: &Value) -> bool {
+    merge::covers(&found["properties"], requested)
 }
 
 fn location_entry(service: &str, location: &str) -> String {

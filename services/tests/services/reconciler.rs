@@ -159,7 +159,7 @@ async fn only_a_resource_of_the_go_providers_for_this_cluster_is_adopted() {
 }
 
 #[tokio::test]
-async fn an_address_that_exists_in_other_zones_is_refused() {
+async fn an_address_that_exists_in_other_zones_stays_there() {
     let rig = Rig::start().await;
     rig.make(&rig.group()).await;
     let (spec, zones) = (serde_json::from_value(json!({"name": "address"})).unwrap(), ["1".to_owned(), "2".to_owned()]);
@@ -171,5 +171,7 @@ async fn an_address_that_exists_in_other_zones_is_refused() {
         user: AddressUser::Balancer,
     };
     rig.make(&address(&zones[..1])).await;
-    assert_eq!(address(&zones[1..]).reconcile(&rig.reconciler()).await.unwrap_err().code, "ImmutableField");
+    let writes = rig.sim.writes().len();
+    rig.make(&address(&zones[1..])).await;
+    assert_eq!(rig.sim.writes().len(), writes);
 }

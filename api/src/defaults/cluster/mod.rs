@@ -97,6 +97,7 @@ pub fn cluster(spec: &AzureClusterSpec, context: &ClusterContext, record: &mut R
 
     filler.subnets(&mut spec.network_spec.subnets, has_control_plane, api_server_port);
     filler.bastion(&mut spec.bastion_spec.azure_bastion, &spec.network_spec.subnets);
+    filler.gateways(&mut spec);
     let mut private_zone = None;
     if has_control_plane {
         let mut host = filler.api_server_balancer(&mut spec, context.cluster_name);
@@ -110,6 +111,10 @@ pub fn cluster(spec: &AzureClusterSpec, context: &ClusterContext, record: &mut R
         endpoint.port = endpoint.port.filter(|port| *port != 0).or(Some(api_server_port));
     } else {
         filler.no_api_server(&mut spec.network_spec);
+    }
+    let network = &spec.network_spec;
+    if network.private_dns_zone.is_some() && !network.api_server_lb.as_ref().is_some_and(LoadBalancer::is_internal) {
+        filler.not_applied("spec.networkSpec.privateDNSZone".to_owned(), "there is no apiServerLB of type Internal");
     }
     filler.outbound_balancers(&mut spec.network_spec);
     let Filler { borrowed, conflicts, unapplied, .. } = filler;
@@ -188,6 +193,9 @@ impl Filler<'_> {
         self.name(PATH, &mut mode, "System");
         self.name(&format!("{PATH}Name"), &mut zone.name, &format!("{cluster_name}.capz.io"));
         self.name(&format!("{PATH}ResourceGroup"), &mut zone.resource_group, &spec.resource_group);
+        if mode != "System" && !network.private_dns_zone_resource_group.is_empty() {
+            self.not_applied(format!("{PATH}ResourceGroup"), "privateDNSZone is None");
+        }
         (zone, mode == "System")
     }
 }

@@ -1,6 +1,6 @@
 //! The subnets, what is attached to them, and the bastion host.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Filler, fill, split};
 use crate::*;
@@ -56,8 +56,14 @@ impl Filler<'_> {
             self.subnet(&subnet.path(), subnet, "10.0.0.0/16", [&group, &table, &gateway]);
             if has_control_plane {
                 let rules = &mut subnet.security_group.security_rules;
-                allow_port(rules, SecurityRule::SSH, "Allow SSH", 2200, 22);
-                allow_port(rules, SecurityRule::API_SERVER, "Allow K8s API Server", 2201, api_server_port);
+                for default in SecurityRule::defaults(api_server_port) {
+                    let replaces = |rule: &SecurityRule| {
+                        rule.destination_ports == default.destination_ports || rule.name == default.name
+                    };
+                    if !rules.iter().any(replaces) {
+                        rules.push(default);
+                    }
+                }
             }
         }
     }
@@ -101,26 +107,59 @@ impl Filler<'_> {
         let gets_gateway = subnet.id.is_empty() && !subnet.has_ipv6();
         let nat = &mut subnet.nat_gateway;
         self.name(&format!("{path}.natGateway.name"), &mut nat.name, if gets_gateway { gateway } else { "" });
-        if !nat.name.is_empty() {
-            self.name(&format!("{path}.natGateway.ip.name"), &mut nat.ip.name, &format!("pip-{}", nat.name));
-            self.zones(&format!("{path}.natGateway.zones"), &mut nat.zones);
+    }
+
+    /// A gateway's settings are recorded by its name, and the first subnet that names it gives them.
+    pub(super) fn gateways(&mut self, spec: &mut AzureClusterSpec) {
+        const PREFIX: &str = "natGateway[";
+        let paths: Vec<String> = spec.all_subnets().map(|(path, _)| path).collect();
+        let of_bastion = spec.bastion_spec.azure_bastion.iter_mut().flat_map(|bastion| &mut bastion.subnet);
+        let gateways = spec.network_spec.subnets.iter_mut().chain(of_bastion).map(|subnet| &mut subnet.nat_gateway);
+        let mut known: BTreeMap<String, (&String, NatGateway)> = BTreeMap::new();
+        for (path, nat) in paths.iter().zip(gateways).filter(|(_, nat)| !nat.name.is_empty()) {
+            let key = format!("{PREFIX}{}]", nat.name.to_lowercase());
+            let Some((first_path, first)) = known.get(&key) else {
+                self.name(&format!("{key}.ip.name"), &mut nat.ip.name, &format!("pip-{}", nat.name));
+                self.zones(&format!("{key}.zones"), &mut nat.zones);
+                known.insert(key, (path, nat.clone()));
+                continue;
+            };
+            nat.zones.sort();
+            let differs = |own: &str, used: &str| !own.is_empty() && !own.eq_ignore_ascii_case(used);
+            let differences = [
+                ("ip.name", differs(&nat.ip.name, &first.ip.name)),
+                ("ip.dnsName", differs(&nat.ip.dns_name, &first.ip.dns_name)),
+                ("ip.ipTags", !nat.ip.ip_tags.is_empty() && nat.ip.ip_tags != first.ip.ip_tags),
+                ("zones", !nat.zones.is_empty() && nat.zones != first.zones),
+            ];
+            for (field, _) in differences.into_iter().filter(|(_, differs)| *differs) {
+                self.not_applied(
+                    format!("{path}.natGateway.{field}"),
+                    &format!("{first_path} names this gateway first"),
+                );
+            }
+            *nat = NatGateway { id: std::mem::take(&mut nat.id), ..first.clone() };
         }
+        self.record.retain(|entry| !entry.starts_with(PREFIX) || known.keys().any(|key| entry.starts_with(key)));
     }
 }
 
-fn allow_port(rules: &mut Vec<SecurityRule>, name: &str, description: &str, priority: i32, port: i32) {
-    let port = port.to_string();
-    if rules.iter().any(|rule| rule.destination_ports == port || rule.name == name) {
-        return;
+impl SecurityRule {
+    /// What a control-plane subnet allows unless a rule of the user's names the port.
+    pub fn defaults(api_server_port: i32) -> [Self; 2] {
+        let allow = |name: &str, description: &str, priority: i32, port: i32| Self {
+            name: name.to_owned(),
+            description: description.to_owned(),
+            priority: Some(priority),
+            source: "*".to_owned(),
+            source_ports: "*".to_owned(),
+            destination: "*".to_owned(),
+            destination_ports: port.to_string(),
+            ..Self::default()
+        };
+        [
+            allow(Self::SSH, "Allow SSH", 2200, 22),
+            allow(Self::API_SERVER, "Allow K8s API Server", 2201, api_server_port),
+        ]
     }
-    rules.push(SecurityRule {
-        name: name.to_owned(),
-        description: description.to_owned(),
-        priority: Some(priority),
-        source: "*".to_owned(),
-        source_ports: "*".to_owned(),
-        destination: "*".to_owned(),
-        destination_ports: port,
-        ..SecurityRule::default()
-    });
 }

@@ -5,17 +5,17 @@ use super::*;
 const THEIR_SUBNETS: [(&str, &str); 2] = [("servers", "192.168.0.0/24"), ("nodes", "192.168.1.0/24")];
 
 /// A cluster in the network `corp` of the group `shared`.
-fn in_corp(further_subnets: &[Value]) -> Value {
+pub fn in_corp(further_subnets: &[Value]) -> Value {
     let own = [json!({"name": "servers", "role": "control-plane"}), json!({"name": "nodes", "role": "node"})];
     json!({"networkSpec": {"vnet": {"name": "corp", "resourceGroup": "shared"},
         "subnets": ([&own, further_subnets].concat())}})
 }
 
-async fn seed_corp(rig: &Rig) -> ResourceId {
+pub async fn seed_corp(rig: &Rig) -> ResourceId {
     seed_vnet(rig, &rig.seed_group("shared"), "corp", "192.168.0.0/16", &THEIR_SUBNETS).await
 }
 
-fn writes_to(rig: &Rig, path: &str) -> usize {
+pub fn writes_to(rig: &Rig, path: &str) -> usize {
     rig.sim.writes().iter().filter(|write| write.path.contains(path)).count()
 }
 

@@ -226,3 +226,34 @@ async fn a_name_in_a_group_that_is_closed_to_us_is_not_recorded_and_holds_up_no_
     cluster.delete().await;
     assert!(rig.sim.resources().is_empty());
 }
+
+#[tokio::test]
+async fn a_gateway_and_its_address_can_be_renamed_until_the_endpoint_is_set() {
+    let rig = &Rig::start().await;
+    let (mut cluster, mut counts) = (TestCluster::new(rig), Vec::new());
+    for (gateway, stated, address) in
+        [("one", "", "/pip-one"), ("two", "", "/pip-two"), ("two", "exit", "/exit"), ("three", "exit", "/exit")]
+    {
+        let subnet = json!({"name": "nodes", "role": "node", "natGateway": {"name": gateway, "ip": {"name": stated}}});
+        assert!(cluster.apply(&json!({"networkSpec": {"subnets": [subnet]}})).await.is_empty());
+        let end = format!("/natGateways/{gateway}");
+        assert_has(&find(rig, &end)["properties"], json!({"publicIpAddresses": [reference(rig, address)]}));
+        assert_has(&find(rig, "/nodes")["properties"], json!({"natGateway": reference(rig, &end)}));
+        counts.push(rig.sim.resources().len());
+    }
+    assert_eq!((counts, super::borrowed::writes_to(rig, "/exit")), (vec![11; 4], 1));
+}
+
+#[tokio::test]
+async fn a_description_that_leaves_a_rule_leaves_azure() {
+    let rig = &Rig::start().await;
+    let mut cluster = TestCluster::new(rig);
+    for (stated, found) in [("Web", json!("Web")), ("", Value::Null)] {
+        let group = json!({"securityRules": [{"name": "web", "priority": 300, "description": stated}]});
+        cluster
+            .apply(&json!({"networkSpec": {"subnets": [{"name": "nodes", "role": "node", "securityGroup": group}]}}))
+            .await;
+        let rule = json!({"properties": {"priority": 300, "description": found}});
+        assert_has(&find(rig, "/demo-node-nsg")["properties"], json!({"securityRules": [rule]}));
+    }
+}

@@ -263,3 +263,30 @@ async fn a_network_in_a_second_group_takes_its_security_groups_and_routes_there(
         assert_eq!(snapshot(rig), before);
     }
 }
+
+#[tokio::test]
+async fn a_stated_endpoint_is_kept_and_the_balancer_still_serves_the_api_servers_port() {
+    let rig = &Rig::start().await;
+    let (mut cluster, spec) =
+        (TestCluster::new(rig), json!({"controlPlaneEndpoint": {"host": "api.example.com", "port": 443}}));
+    assert!(cluster.apply(&spec).await.is_empty());
+    assert_eq!(json!(resolve(&spec, &mut cluster.record).spec.control_plane_endpoint), spec["controlPlaneEndpoint"]);
+    let rule = json!({"properties": {"frontendPort": 6443, "backendPort": 6443}});
+    assert_has(&find(rig, "/demo-public-lb")["properties"], json!({"loadBalancingRules": [rule]}));
+}
+
+#[tokio::test]
+async fn the_bastions_subnet_gets_its_route_table_gateway_and_private_endpoints() {
+    let rig = &Rig::start().await;
+    let subnet = json!({"role": "bastion", "routeTable": {"name": "jump-routes"}, "natGateway": {"name": "jump-out"},
+        "privateEndpoints": [{"name": "logs", "privateLinkServiceConnections": [{"privateLinkServiceID": storage_account()}]}]});
+    assert!(
+        TestCluster::new(rig).apply(&json!({"bastionSpec": {"azureBastion": {"subnet": subnet}}})).await.is_empty()
+    );
+    assert_has(
+        &find(rig, "/AzureBastionSubnet")["properties"],
+        json!({"routeTable": reference(rig, "/jump-routes"), "natGateway": reference(rig, "/jump-out")}),
+    );
+    assert_has(&find(rig, "/jump-out")["properties"], json!({"publicIpAddresses": [reference(rig, "/pip-jump-out")]}));
+    assert_has(&find(rig, "/logs")["properties"], json!({"subnet": reference(rig, "/AzureBastionSubnet")}));
+}

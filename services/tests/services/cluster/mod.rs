@@ -3,6 +3,8 @@
 mod borrowed;
 mod edits;
 mod fields;
+mod guest;
+mod unapplied;
 
 use capvmss_api::defaults::{self, ClusterContext, ResolvedCluster};
 use capvmss_api::record::{Ledger, Record};
@@ -17,6 +19,10 @@ pub struct TestCluster<'a> {
     rig: &'a Rig,
     record: Record,
     spec: Value,
+    /// Runs when a subnet's request is stored and not yet sent.
+    before_subnet: Option<Box<dyn FnOnce() + 'a>>,
+    /// Stops after a subnet's request, before its outcome is stored.
+    crashes: bool,
 }
 
 fn stated(spec: &Value) -> AzureClusterSpec {
@@ -35,7 +41,7 @@ pub fn resolve(spec: &Value, record: &mut Record) -> ResolvedCluster {
 
 impl<'a> TestCluster<'a> {
     pub fn new(rig: &'a Rig) -> Self {
-        Self { rig, record: Record::default(), spec: json!({}) }
+        Self { rig, record: Record::default(), spec: json!({}), before_subnet: None, crashes: false }
     }
 
     /// Brings Azure to the spec, and checks that a second round writes nothing. Returns the fields not applied.
@@ -48,6 +54,17 @@ impl<'a> TestCluster<'a> {
     }
 
     async fn try_apply(&mut self, spec: &Value) -> Result<Problems, String> {
+        for _ in 0..50 {
+            if let Some(unapplied) = self.follow_plan(spec, async || {}).await? {
+                return Ok(unapplied);
+            }
+            idle(self.rig).await;
+        }
+        panic!("no plan was finished");
+    }
+
+    /// Surveys, plans, lets `meanwhile` happen, and carries out the plan. `None` asks for another.
+    async fn follow_plan(&mut self, spec: &Value, meanwhile: impl AsyncFnOnce()) -> Result<Option<Problems>, String> {
         let (rig, text) = (self.rig, |error: Error| error.to_string());
         let refuse = |problems: Problems| problems.into_result().map_err(|problems| problems.to_string());
         let (mut record, mut ledger) = (self.record.clone(), Ledger::default());
@@ -69,23 +86,45 @@ impl<'a> TestCluster<'a> {
         let plan = network.plan(&mut record, &mut ledger);
         self.record = record;
 
-        let (mut work, mut failure) = (Work::default(), None);
+        meanwhile().await;
+        let (mut work, mut failure, mut new_subnet) = (Work::default(), None, None);
         until(async || {
-            match plan.carry_out(&rig.reconciler(), &mut work).await {
-                Ok(waiting) => return waiting.is_none(),
+            let outcome = plan.carry_out(&rig.reconciler(), &mut work).await;
+            new_subnet = plan.new_subnet(&mut self.record);
+            match outcome {
+                Ok(waiting) => return waiting.is_none() || new_subnet.is_some(),
+                Err(error) if error.code == "SubnetAppeared" => failure = Some(error),
                 Err(error) if error.class == Class::Conflict && !error.code.starts_with("InUse") => {}
                 Err(error) => failure = Some(error),
             }
-            failure.is_some()
+            failure.is_some() || new_subnet.is_some()
         })
         .await;
+        if let Some(subnet) = new_subnet {
+            if let Some(event) = self.before_subnet.take() {
+                event();
+            }
+            let stored = self.record.clone();
+            failure = failure.or(subnet.create(&rig.reconciler(), &mut self.record).await.err());
+            if std::mem::take(&mut self.crashes) {
+                self.record = stored;
+                rig.operations.clear();
+                return Err("crashed".into());
+            }
+            if failure.is_none() {
+                return Ok(None);
+            }
+        }
+        if failure.as_ref().is_some_and(|error| error.class == Class::Conflict && !error.code.starts_with("InUse")) {
+            return Ok(None);
+        }
         if let Some(error) = failure {
             network.after_failure(&error, &rig.reconciler(), &mut self.record).await.map_err(text)?;
             return Err(text(error));
         }
         ledger.settle(&mut self.record);
         refuse(network.check_endpoint(&stated(spec), &work))?;
-        Ok(network.unapplied(&stated(spec), &site, &work))
+        Ok(Some(network.unapplied(&stated(spec), &site, &work)))
     }
 
     /// Asserts that the spec is refused or fails, with these words.
