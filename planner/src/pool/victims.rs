@@ -64,7 +64,8 @@ impl Selection<'_> {
                     ready > floor + strained_successors
                 }
                 NodeHealth::Ready => ready > floor,
-                // Without evidence that the others carry the load, only a lower replica count removes it, after a drain.
+                // Without evidence that the others carry the load, only a lower replica count removes it, after a
+                // drain.
                 NodeHealth::Unknown => {
                     ready >= floor.max(1) || (scaling_in && member.machine().is_some_and(|machine| machine.has_node))
                 }

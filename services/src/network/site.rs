@@ -97,7 +97,8 @@ impl ClusterNetwork<'_> {
         try_join_all(checks).await.map(drop)
     }
 
-    /// Notes in `record` what is borrowed and which of our requests made a subnet. The cluster must then be resolved again.
+    /// Notes in `record` what is borrowed and which of our requests made a subnet.
+    /// The cluster must then be resolved again.
     pub fn note(&self, site: &Site, record: &mut Record) -> Result<(), Error> {
         let Some(vnet) = &site.borrowed else {
             BorrowedNetwork::store(None, record);

@@ -27,7 +27,8 @@ impl Service for SshRule<'_> {
         self.balancer.child("inboundNatRules", self.name)
     }
 
-    /// Ours by its derived name, unless it serves an interface. Ours is deleted before it, but a read may still name it.
+    /// Ours by its derived name, unless it serves an interface.
+    /// Ours is deleted before it, but a read may still name it.
     async fn is_ours(&self, existing: &Resource, arm: &Arm) -> Result<bool, Error> {
         let is_in_use = match ResourceId::parse(existing.text("/properties/backendIPConfiguration/id")) {
             Some(address) => arm.get(&address.parent(), NETWORK_API_VERSION, &[]).await?.is_some(),

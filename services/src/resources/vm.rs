@@ -67,7 +67,10 @@ impl Vm<'_> {
     fn new_body(&self, bootstrap: &BootstrapData) -> Value {
         let (machine, profile) = (self.machine, &self.machine.profile);
         let delete_option = (machine.role == MachineRole::PoolInstance).then_some("Delete");
-        let interface = |(index, id): (usize, &ResourceId)| json!({"id": id.to_string(), "properties": {"primary": index == 0, "deleteOption": delete_option}});
+        let interface = |(index, id): (usize, &ResourceId)| {
+            let properties = json!({"primary": index == 0, "deleteOption": delete_option});
+            json!({"id": id.to_string(), "properties": properties})
+        };
         let interfaces: Vec<Value> = self.interfaces.iter().enumerate().map(interface).collect();
         let reference = |id: &str| (!id.is_empty()).then(|| json!({"id": id}));
         let mut properties = profile.properties(&machine.name, bootstrap);

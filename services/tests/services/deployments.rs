@@ -14,7 +14,8 @@ const VMS: &str = "Microsoft.Compute/virtualMachines";
 async fn machine(rig: &Rig, name: &str) -> MachineResources {
     TestCluster::new(rig).apply(&json!({})).await;
     let vm = json!({
-        "vmSize": "Standard_D2s_v3", "osDisk": {"osType": "Windows"}, "networkInterfaces": [{"subnetName": "demo-node-subnet"}],
+        "vmSize": "Standard_D2s_v3", "osDisk": {"osType": "Windows"},
+            "networkInterfaces": [{"subnetName": "demo-node-subnet"}],
         "image": {"marketplace": {"publisher": "p", "offer": "o", "sku": "s", "version": "1"}},
     });
     let profile = NodeProfile::new(serde_json::from_value(vm).unwrap(), rig.id("virtualNetworks", "demo-vnet"));

@@ -10,7 +10,8 @@ async fn add_machine(cluster: &Cluster<'_>, name: &str, edit: &Value) -> Result<
     e2e::merge(&mut spec, edit);
     let metadata = json!({"name": name, "labels": {"cluster.x-k8s.io/cluster-name": cluster.name}});
     let group = "infrastructure.cluster.x-k8s.io";
-    let machine = json!({"clusterName": cluster.name, "version": "v1.34.3", "bootstrap": {"dataSecretName": cluster.pool},
+    let machine = json!({"clusterName": cluster.name, "version": "v1.34.3",
+        "bootstrap": {"dataSecretName": cluster.pool},
         "infrastructureRef": {"apiGroup": group, "kind": "AzureMachine", "name": name}});
     for (version, kind, spec) in
         [(format!("{group}/v1beta1"), "AzureMachine", spec), ("cluster.x-k8s.io/v1beta2".into(), "Machine", machine)]
@@ -110,7 +111,8 @@ async fn each_field_reaches_azure_and_both_ways_give_the_same_resources() -> Res
     let interfaces = json!([{"subnetName": "test-node-subnet", "privateIPConfigs": 2, "acceleratedNetworking": false},
         {"subnetName": "test-controlplane-subnet"}]);
     let disk_key = json!({"id": format!("{compute}/diskEncryptionSets/key")});
-    let gallery = json!({"subscriptionID": sandbox::SUBSCRIPTION_ID, "resourceGroup": "test", "gallery": "g", "name": "n",
+    let gallery = json!({"subscriptionID": sandbox::SUBSCRIPTION_ID, "resourceGroup": "test", "gallery": "g",
+        "name": "n",
         "version": "1.34.3"});
     let in_gallery = json!({"imageReference": {"id": format!("{compute}/galleries/g/images/n/versions/1.34.3")}});
     let (mut planned, mut shared) = (gallery.clone(), gallery);
@@ -124,9 +126,11 @@ async fn each_field_reaches_azure_and_both_ways_give_the_same_resources() -> Res
                 "dnsServers": ["10.0.0.53"], "networkInterfaces": interfaces, "additionalTags": tags,
                 "spotVMOptions": {"maxPrice": "0.5"}, "identity": "SystemAssigned",
                 "systemAssignedIdentityRole": {"scope": group, "definitionID": role},
-                "image": {"marketplace": {"publisher": "p", "offer": "o", "sku": "s", "version": "1.34.3", "thirdPartyImage": true}},
+                "image": {"marketplace": {"publisher": "p", "offer": "o", "sku": "s", "version": "1.34.3",
+                    "thirdPartyImage": true}},
                 "osDisk": {"diskSizeGB": 70, "cachingType": "ReadOnly"},
-                "dataDisks": [{"nameSuffix": "fast", "diskSizeGB": 8, "managedDisk": {"storageAccountType": "UltraSSD_LRS"}}],
+                "dataDisks": [{"nameSuffix": "fast", "diskSizeGB": 8,
+                    "managedDisk": {"storageAccountType": "UltraSSD_LRS"}}],
                 "diagnostics": {"boot": {"storageAccountType": "Disabled"}},
                 "securityProfile": {"securityType": "TrustedLaunch", "uefiSettings": uefi, "encryptionAtHost": true},
                 "disableVMBootstrapExtension": false,
@@ -138,18 +142,22 @@ async fn each_field_reaches_azure_and_both_ways_give_the_same_resources() -> Res
                 "properties": {"priority": "Spot", "evictionPolicy": "Deallocate", "billingProfile": {"maxPrice": 0.5},
                     "additionalCapabilities": {"ultraSSDEnabled": true},
                     "diagnosticsProfile": {"bootDiagnostics": {"enabled": false}},
-                    "securityProfile": {"securityType": "TrustedLaunch", "uefiSettings": uefi, "encryptionAtHost": true},
-                    "storageProfile": {"osDisk": {"diskSizeGB": 70, "caching": "ReadOnly"}, "dataDisks": [{"diskSizeGB": 8}]}},
+                    "securityProfile": {"securityType": "TrustedLaunch", "uefiSettings": uefi,
+                        "encryptionAtHost": true},
+                    "storageProfile": {"osDisk": {"diskSizeGB": 70, "caching": "ReadOnly"},
+                        "dataDisks": [{"diskSizeGB": 8}]}},
             }),
         ),
         (
             "win",
             json!({
-                "osDisk": {"osType": "Windows"}, "subnetName": "test-controlplane-subnet", "acceleratedNetworking": false,
+                "osDisk": {"osType": "Windows"}, "subnetName": "test-controlplane-subnet",
+                    "acceleratedNetworking": false,
                 "disableExtensionOperations": true, "virtualMachineScaleSetID": set,
             }),
             json!({"properties": {"virtualMachineScaleSet": {"id": set},
-            "osProfile": {"allowExtensionOperations": false, "windowsConfiguration": {"enableAutomaticUpdates": false}}}}),
+            "osProfile": {"allowExtensionOperations": false,
+                "windowsConfiguration": {"enableAutomaticUpdates": false}}}}),
         ),
         (
             "safe",
@@ -180,7 +188,8 @@ async fn each_field_reaches_azure_and_both_ways_give_the_same_resources() -> Res
             "planned",
             json!({"image": {"computeGallery": planned}, "spotVMOptions": {"evictionPolicy": "Delete"},
                 "identity": "SystemAssigned", "systemAssignedIdentityRole": {"name": names_of_roles[1]}}),
-            json!({"plan": {"name": "planned"}, "properties": {"storageProfile": in_gallery, "evictionPolicy": "Delete"}}),
+            json!({"plan": {"name": "planned"}, "properties": {"storageProfile": in_gallery,
+                "evictionPolicy": "Delete"}}),
         ),
         (
             "shared",

@@ -202,7 +202,8 @@ async fn pools_that_share_a_quota_take_what_fits_or_fall_back_and_one_refusal_in
     let sandbox = start().await?;
     let azure = sandbox.armsim();
     azure.set_quota("standardDSv4Family", 6)?;
-    let spec = json!({"template": {"vmSize": "Standard_D2s_v4"}, "placement": {"vmSizes": ["Standard_D2as_v5", "Standard_D2s_v5"]}});
+    let spec = json!({"template": {"vmSize": "Standard_D2s_v4"}, "placement": {"vmSizes": ["Standard_D2as_v5",
+        "Standard_D2s_v5"]}});
     let (one, two) =
         (placed(&sandbox, "one", 0, &[], spec.clone()).await?, placed(&sandbox, "two", 0, &[], spec).await?);
     let plain = Cluster::new(&sandbox, "default", "plain");
