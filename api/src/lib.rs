@@ -5,6 +5,7 @@
 pub mod conditions;
 pub mod crd;
 pub mod defaults;
+mod inherited;
 pub mod json;
 pub mod keys;
 mod kinds;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::conditions::reason;
-use crate::{Problems, keys};
+use crate::{Problems, inherited, keys};
 
 /// Values by name. Names that this release does not know are kept.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,8 +13,11 @@ pub struct Record(BTreeMap<String, String>);
 
 impl Record {
     pub fn of(metadata: &ObjectMeta) -> Result<Self, Problems> {
-        let Some(text) = metadata.annotations.as_ref().and_then(|annotations| annotations.get(keys::RECORD)) else {
-            return Ok(Self::default());
+        let Some(annotations) = &metadata.annotations else { return Ok(Self::default()) };
+        let Some(text) = annotations.get(keys::RECORD) else {
+            let mut record = Self::default();
+            inherited::lists(annotations).iter().for_each(|(list, names)| record.set_names(list, names));
+            return Ok(record);
         };
         serde_json::from_str(text).map(Self).map_err(|error| {
             Problems::one(

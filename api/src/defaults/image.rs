@@ -14,8 +14,17 @@ pub struct DefaultImage<'a> {
 }
 
 impl DefaultImage<'_> {
+    /// Makes the image that the Go provider chose the default, unless it is the reference image of another
+    /// Kubernetes version: that upgrade is still to come.
+    pub fn inherit(&self, image: &Image, record: &mut Record) {
+        let reference = image.compute_gallery.as_ref().filter(|it| it.gallery.eq_ignore_ascii_case(REFERENCE_GALLERY));
+        if reference.is_none_or(|reference| reference.version == self.release()) {
+            self.record(image, record);
+        }
+    }
+
     /// Makes `image` the default for as long as the Kubernetes version stays.
-    pub fn record(&self, image: &Image, record: &mut Record) {
+    fn record(&self, image: &Image, record: &mut Record) {
         record.set(&self.record_name(), json::compact(image).to_string());
     }
 
@@ -24,7 +33,7 @@ impl DefaultImage<'_> {
             return Ok(recorded);
         }
         let mut problems = Problems::default();
-        let release = self.kubernetes_version.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
+        let release = self.release();
         if release.is_empty() {
             problems.invalid(
                 format!("{path}.image"),
@@ -42,6 +51,10 @@ impl DefaultImage<'_> {
         let image = Image { compute_gallery: Some(gallery), ..Image::default() };
         self.record(&image, record);
         Ok(image)
+    }
+
+    fn release(&self) -> &str {
+        self.kubernetes_version.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default()
     }
 
     fn windows_image(&self, problems: &mut Problems) -> String {

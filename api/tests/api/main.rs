@@ -2,6 +2,7 @@
 
 mod crds;
 mod defaults;
+mod inherited;
 mod recorded;
 mod support;
 mod validation;

@@ -59,7 +59,7 @@ impl Desired {
         if let Some(image) = unadopted.and_then(Observed::image) {
             let (os_disk, annotations) = (&spec.template.vm.os_disk, this.pool.annotations());
             DefaultImage { kubernetes_version: &machine.version, os_disk, annotations }
-                .record(&image, &mut self.record);
+                .inherit(&image, &mut self.record);
         }
         let request = NodeRequest {
             kind: VmKind::PoolInstance,

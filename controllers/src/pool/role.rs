@@ -13,6 +13,8 @@ use super::retry::Retry;
 use crate::recent::Recent;
 use crate::runtime::{Stop, Subject};
 
+const RECORD_NAME: &str = "roleAssignments";
+
 #[derive(Default)]
 pub struct Role {
     wanted: Option<RoleAssignment>,
@@ -33,7 +35,8 @@ impl Role {
             _ if desired.model.is_err() && !this.is_deleting() => return Ok(()),
             None => None,
             Some(principal) if identity.identity == VmIdentityKind::SystemAssigned && !this.is_deleting() => {
-                Some(RoleAssignment::new(identity, this.set.home.group.subscription(), principal)?)
+                let stated = RoleAssignment::new(identity, this.set.home.group.subscription(), principal)?;
+                Some(stated.or_in_use(identity, &desired.record.names(RECORD_NAME)))
             }
             // Nodes keep their rights for as long as they have the identity.
             Some(_) => return Ok(()),
@@ -43,7 +46,7 @@ impl Role {
         }
         let (mut record, mut ledger) = (desired.record.clone(), Ledger::default());
         let entries: Vec<String> = self.wanted.iter().map(RoleAssignment::to_record).collect();
-        let dropped = ledger.track(&mut record, "roleAssignments", &entries);
+        let dropped = ledger.track(&mut record, RECORD_NAME, &entries);
         let dropped: Vec<RoleAssignment> =
             dropped.iter().filter_map(|entry| RoleAssignment::from_record(entry)).collect();
         let is_granted = self.is_granted.for_inputs((), this.pass.context.options.sync_period);

@@ -1,5 +1,7 @@
 //! The role of a system-assigned identity. It outlives the identity, and takes no tags.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use capvmss_api::VmIdentity;
 use serde_json::{Value, json};
@@ -57,11 +59,23 @@ impl RoleAssignment {
 
     /// Whether Azure refuses to have both: they share a name, or are the same grant.
     pub fn excludes(&self, other: &Self) -> bool {
-        let same = |a: &str, b: &str| a.eq_ignore_ascii_case(b);
-        let is_same_grant = same(&self.principal, &other.principal)
-            && same(self.role.name(), other.role.name())
-            && self.id.parent().matches(&other.id.parent().to_string());
-        is_same_grant || same(self.id.name(), other.id.name())
+        self.is_same_grant(other) || self.id.name().eq_ignore_ascii_case(other.id.name())
+    }
+
+    /// A name that has left the spec means the one in use, since a new one would cost the nodes their rights for a
+    /// while. The Go provider stored a random name in every spec.
+    #[must_use]
+    pub fn or_in_use(self, identity: &VmIdentity, recorded: &BTreeSet<String>) -> Self {
+        let is_named = !identity.role_assignment_name.is_empty()
+            || identity.system_assigned_identity_role.as_ref().is_some_and(|role| !role.name.is_empty());
+        let mut recorded = recorded.iter().filter_map(|entry| Self::from_record(entry));
+        recorded.find(|used| !is_named && used.is_same_grant(&self)).unwrap_or(self)
+    }
+
+    fn is_same_grant(&self, other: &Self) -> bool {
+        self.principal.eq_ignore_ascii_case(&other.principal)
+            && self.role.name().eq_ignore_ascii_case(other.role.name())
+            && self.id.parent().matches(&other.id.parent().to_string())
     }
 
     /// Whether an error says that the principal has this role here already, under another name.

@@ -104,7 +104,12 @@ impl Filler<'_> {
         self.name(&format!("{path}.securityGroup.name"), &mut subnet.security_group.name, group);
         self.name(&format!("{path}.routeTable.name"), &mut subnet.route_table.name, table);
 
-        let gets_gateway = subnet.id.is_empty() && !subnet.has_ipv6();
+        // The Go provider stored an ID in every subnet. Losing it to an apply must not give the nodes a new address.
+        let declined = format!("{path}.natGateway.declined");
+        if !subnet.id.is_empty() && !gateway.is_empty() && subnet.nat_gateway.name.is_empty() {
+            self.record.set(&declined, "true");
+        }
+        let gets_gateway = subnet.id.is_empty() && self.record.get(&declined).is_none() && !subnet.has_ipv6();
         let nat = &mut subnet.nat_gateway;
         self.name(&format!("{path}.natGateway.name"), &mut nat.name, if gets_gateway { gateway } else { "" });
     }
