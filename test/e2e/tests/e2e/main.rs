@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod autoscalers;
+mod capz;
 mod capz_flavors;
 mod clusters;
 mod conformance;
@@ -24,3 +25,4 @@ mod schemas;
 mod selection;
 mod sizes;
 mod support;
+mod takeover;

@@ -1,0 +1,354 @@
+//! Takes over clusters that the Go provider built, by the steps of docs/migrating.md.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use armsim::WriteRecord;
+use futures::future::{join_all, try_join_all};
+use sha2::{Digest, Sha256};
+
+use crate::capz::{self, Case, GrowingPool, Recordings, Request, StandIn, guide};
+use crate::support::*;
+
+/// The cases that a run without `SOAK` takes over, beside the growing pool.
+const SAMPLE: usize = 3;
+const CLUSTERS_AT_ONCE: usize = 7;
+const LARGER_SIZE: &str = "Standard_D4s_v3";
+
+#[derive(Debug, Default)]
+struct Counts {
+    clusters: usize,
+    resources: usize,
+    vms: usize,
+    writes: usize,
+}
+
+/// `SOAK=1` takes over every case, `SEED` picks another sample, and `CASES` names some.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_go_providers_clusters_are_taken_over_with_nothing_but_tags_and_all_of_them_in_a_soak() -> Result<()> {
+    let Some(data) = conformance_data("taking over from the Go provider") else { return Ok(()) };
+    let mut names = Recordings::names(&data)?;
+    if std::env::var("SOAK").is_ok_and(|soak| soak == "1") {
+        let mut counts = Counts::default();
+        for batch in names.chunks(CLUSTERS_AT_ONCE) {
+            take_over(&data, batch, Pool::None, &mut counts).await?;
+        }
+        println!("The recorded clusters: {counts:?}");
+        let mut counts = Counts::default();
+        take_over(&data, &[], Pool::AsRecorded, &mut counts).await?;
+        println!("The growing pool's cluster: {counts:?}");
+        return Ok(());
+    }
+    let seed = std::env::var("SEED").unwrap_or_else(|_| "1".to_owned());
+    names.sort_by_key(|name| Sha256::digest(format!("{seed} {name}")));
+    names.truncate(SAMPLE);
+    if let Ok(cases) = std::env::var("CASES") {
+        names = cases.split_terminator(',').map(str::to_owned).collect();
+    }
+    take_over(&data, &names, Pool::Small, &mut Counts::default()).await.with_context(|| format!("with {names:?}"))
+}
+
+/// Whether the pool with a pending operation is among the clusters, and at which size.
+enum Pool {
+    None,
+    Small,
+    AsRecorded,
+}
+
+async fn take_over(data: &Path, names: &[String], pool: Pool, counts: &mut Counts) -> Result<()> {
+    let recordings = Recordings::start(data, Options { proxy: true, ..Options::default() }).await?;
+    let (sandbox, azure) = (&recordings.sandbox, recordings.sandbox.armsim());
+    let empty = azure.resources();
+    capz::install(&recordings).await?;
+    let mut cases = try_join_all(names.iter().map(|name| recordings.case(name))).await?;
+    let mut growing = match pool {
+        Pool::None => None,
+        Pool::Small => Some(GrowingPool::new(&recordings, Some((2, 3)))?),
+        Pool::AsRecorded => Some(GrowingPool::new(&recordings, None)?),
+    };
+    if let Some(growing) = &growing {
+        cases.push(growing.case(&recordings).await?);
+    }
+    all(cases.iter_mut().map(|case| StandIn::build(&recordings, case))).await?;
+    if let Some(growing) = &mut growing {
+        growing.begin(&recordings, cases.last_mut().unwrap()).await?;
+    }
+
+    // Here the Go provider's CRDs, objects and Azure resources exist, and nothing of ours does.
+    let before = Snapshot::take(&recordings).await?;
+    migrate(sandbox).await?;
+    if let Some(growing) = &growing {
+        finish_growth(sandbox, cases.last().unwrap(), growing).await?;
+    }
+    settle(&recordings, &cases).await?;
+    // All that the takeover has written to Azure.
+    let writes = azure.writes().split_off(before.writes);
+
+    let after = Snapshot::take(&recordings).await?;
+    let mut harm = before.harm_in(&after, growing.as_ref());
+    harm.extend(writes.iter().filter(|write| !only_adds_tags(write)).map(|write| format!("{write:?}")));
+    ensure!(harm.is_empty(), "the takeover did more than add tags:\n{}", harm.join("\n"));
+    counts.clusters += cases.len();
+    counts.resources += before.resources.len() - empty.len();
+    counts.vms += before.resources.values().filter(|resource| resource["properties"]["vmId"].is_string()).count();
+    counts.writes += writes.len();
+
+    apply_again_and_stay_quiet(&recordings, &cases, &after).await?;
+    all(cases.iter().map(|case| roll_workers(&recordings, case))).await?;
+    let kept = growing.and_then(|_| cases.pop());
+    all(cases.iter().map(|case| delete(&recordings, case))).await?;
+    let mut left = azure.resources();
+    if let Some(case) = &kept {
+        let profile = &case.pools(sandbox)[0].scale_set()["properties"]["virtualMachineProfile"];
+        let key =
+            &case.recorded["arm"][case.stored()[2]["spec"]["providerID"].as_str().unwrap().replace("azure://", "")];
+        assert_has(&profile["storageProfile"]["imageReference"], GrowingPool::older_image());
+        let login = key["body"].pointer("/properties/virtualMachineProfile/osProfile/linuxConfiguration").unwrap();
+        assert_has(&profile["osProfile"]["linuxConfiguration"], login.clone());
+        left.retain(|resource| !text(&resource["id"]).starts_with(&case.group()));
+        go_back(&recordings, case).await?;
+    }
+    assert_eq!(left, empty);
+    ensure!(!std::fs::read_to_string(sandbox.manager_log())?.contains("forbidden"), "the manager lacks a permission");
+    Ok(())
+}
+
+/// Lets every case run to its end, and reports all that have failed.
+async fn all(cases: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
+    let errors = join_all(cases).await.into_iter().filter_map(Result::err);
+    let errors: Vec<String> = errors.map(|error| format!("{error:#}")).collect();
+    ensure!(errors.is_empty(), "{}", errors.join("\n\n"));
+    Ok(())
+}
+
+async fn migrate(sandbox: &Sandbox) -> Result<()> {
+    guide::step(sandbox, "Pause every cluster").await?;
+    assert_mentions(&guide::step(sandbox, "Wait until CAPZ has let go").await?, &["AzureMachine ", "ResourceGroup "]);
+    capz::notice_pause(sandbox).await?;
+    assert_eq!(guide::step(sandbox, "Wait until CAPZ has let go").await?, "");
+    guide::step(sandbox, "Remove CAPZ").await?;
+    guide::step(sandbox, "Remove the objects of Azure Service Operator").await?;
+    assert!(!sandbox.kubectl(&["get", "crd", "--output=name"]).await?.contains("azure.com"));
+    guide::step(sandbox, "Install this provider").await?;
+    guide::start_manager(sandbox).await?;
+    guide::step(sandbox, "Resume").await.map(drop)
+}
+
+/// The manager must follow the Go provider's token, and leave the set alone until Azure has finished.
+async fn finish_growth(sandbox: &Sandbox, case: &Case, growing: &GrowingPool) -> Result<()> {
+    reads(&case.cluster(sandbox), &growing.operation, 2).await?;
+    assert_eq!(writes_to(sandbox, &format!("{SET}{}", case.pools(sandbox)[0].set)).len(), 1);
+    growing.finish(sandbox);
+    Ok(())
+}
+
+async fn settle(recordings: &Recordings, cases: &[Case]) -> Result<()> {
+    let (sandbox, objects) = (&recordings.sandbox, &recordings.objects());
+    all(cases.iter().map(async |case| {
+        let what = format!("{} has settled under our provider", case.name);
+        case.cluster(sandbox).until(&what, async || case.is_settled(objects).await).await
+    }))
+    .await
+}
+
+fn only_adds_tags(write: &WriteRecord) -> bool {
+    let merges = write.path.ends_with("/tags/default") && write.body["operation"] == "Merge";
+    let has_only_tags = write.body.as_object().is_some_and(|body| body.keys().eq(["tags"]));
+    write.method == "PATCH" && write.status < 300 && (merges || has_only_tags)
+}
+
+/// All that a takeover must leave as it is.
+struct Snapshot {
+    resources: BTreeMap<String, Value>,
+    /// What identifies each Machine and Node, each Cluster's endpoint and zones, and each `-azure-json` Secret.
+    objects: BTreeMap<String, Value>,
+    writes: usize,
+    vm_events: Vec<armsim::VmEvent>,
+}
+
+impl Snapshot {
+    async fn take(recordings: &Recordings) -> Result<Self> {
+        let (azure, management) = (recordings.sandbox.armsim(), recordings.objects());
+        let workload = e2e::Objects { client: recordings.sandbox.workload(), namespace: String::new() };
+        let mut objects = BTreeMap::new();
+        for (api, kind, facts) in [
+            (&management, "Cluster", ["/spec/controlPlaneEndpoint", "/status/failureDomains"]),
+            (&management, "Machine", ["/metadata/uid", "/metadata/deletionTimestamp"]),
+            (&management, "MachineDeployment", ["/metadata/uid", "/spec/template"]),
+            (&management, "KubeadmControlPlane", ["/metadata/uid", "/spec/machineTemplate"]),
+            (&workload, "Node", ["/metadata/uid", "/spec/unschedulable"]),
+        ] {
+            for object in api.list(kind, "").await? {
+                let facts = facts.map(|fact| (fact, object.pointer(fact).cloned()));
+                objects.insert(format!("{kind} {}", name(&object)), facts.into_iter().collect());
+            }
+        }
+        let reader = Cluster::new(&recordings.sandbox, "default", "");
+        for secret in management.list("Secret", "").await? {
+            if let Some(holder) = name(&secret).strip_suffix("-azure-json") {
+                objects.insert(format!("Secret {}", name(&secret)), azure_json(&reader, holder).await?);
+            }
+        }
+        let resources = azure.resources().into_iter().map(|it| (text(&it["id"]).to_owned(), it)).collect();
+        Ok(Self { resources, objects, writes: azure.writes().len(), vm_events: azure.vm_events() })
+    }
+
+    /// The growing pool may finish its new instances.
+    fn harm_in(&self, after: &Self, growing: Option<&GrowingPool>) -> Vec<String> {
+        let is_growing = |id: &str| growing.is_some() && id.contains(&format!("{}-mp-0", GrowingPool::CLUSTER));
+        let mut harm = Vec::new();
+        for (old, new) in [(&self.resources, &after.resources), (&self.objects, &after.objects)] {
+            for (id, was) in old {
+                let is = new.get(id).unwrap_or(&Value::Null);
+                harm.extend([missing(was, is, id), missing(is, was, id)].concat());
+            }
+            let added = new.keys().filter(|id| !old.contains_key(*id) && !is_growing(id));
+            harm.extend(added.map(|id| format!("{id} is new")));
+        }
+        harm.retain(|line| {
+            let has_finished = is_growing(line) && line.contains("/provisioningState: ");
+            !(line.contains("/tags/capvmss-") || line.contains("/etag: ") || has_finished)
+        });
+        let events = after.vm_events[self.vm_events.len()..].iter();
+        let events = events.filter(|event| !(event.kind == VmEventKind::Joined && is_growing(&event.provider_id)));
+        harm.extend(events.map(|event| format!("{event:?}")));
+        harm
+    }
+}
+
+/// Applying the manifests wipes defaults that the Go provider stored. A new manager then compares all with Azure.
+async fn apply_again_and_stay_quiet(recordings: &Recordings, cases: &[Case], before: &Snapshot) -> Result<()> {
+    let sandbox = &recordings.sandbox;
+    let mut manifests = Manifests(Vec::new());
+    for case in cases {
+        let has_class = case.manifests.0.iter().any(|object| object["kind"] == "ClusterClass");
+        manifests.0.extend(case.manifests.0.iter().map(|object| match text(&object["kind"]) {
+            // As the guide says: Cluster API rolls out any change to a class's template, even the loss of a default.
+            "AzureMachineTemplate" if has_class => StandIn::with_webhook_defaults(object),
+            _ => object.clone(),
+        }));
+    }
+    sandbox.apply(&manifests.to_json()).await?;
+    // An apply leaves this default, and other tools do not.
+    for pool in cases.iter().flat_map(|case| case.pools(sandbox)) {
+        pool.edit_pool(json!({"systemAssignedIdentityRole": null})).await?;
+    }
+    settle(recordings, cases).await?;
+
+    let kubernetes_writes = sandbox.proxy()?.writes().len();
+    sandbox.restart_manager(&["--sync-period=2s"]).await?;
+    let requests = sandbox.armsim().requests().len();
+    let types = [
+        "resourceGroups",
+        "loadBalancers",
+        "subnets",
+        "networkInterfaces",
+        "virtualMachines",
+        "virtualMachineScaleSets",
+    ];
+    let watched = cases.iter().flat_map(|case| case.stored().iter().flat_map(|stored| case.requests_of(stored)));
+    let watched: Vec<String> = watched.map(|it| it.id).filter(|id| types.contains(&Request::type_of(id))).collect();
+    let has_read_all_twice = async || {
+        let since = sandbox.armsim().requests().split_off(requests);
+        Ok(watched.iter().all(|id| since.iter().filter(|request| request.path == *id).count() >= 2))
+    };
+    cases[0].cluster(sandbox).until("the manager has compared everything twice", has_read_all_twice).await?;
+
+    let mut harm = before.harm_in(&Snapshot::take(recordings).await?, None);
+    harm.extend(sandbox.armsim().writes()[before.writes..].iter().map(|write| format!("{write:?}")));
+    let later = sandbox.proxy()?.writes().split_off(kubernetes_writes);
+    harm.extend(later.iter().filter(|write| !write.path.contains("/leases")).map(|write| format!("{write:?}")));
+    ensure!(harm.is_empty(), "the clusters did not stay quiet:\n{}", harm.join("\n"));
+    sandbox.restart_manager(&[]).await
+}
+
+/// Gives all workers a larger size. Those that the Go provider made must go, with all that was theirs.
+async fn roll_workers(recordings: &Recordings, case: &Case) -> Result<()> {
+    let (sandbox, objects) = (&recordings.sandbox, recordings.objects());
+    let cluster = case.cluster(sandbox);
+    let control_plane = control_plane(&cluster).await?;
+    for pool in case.pools(sandbox) {
+        let old = vm_ids(&pool);
+        pool.edit_pool(json!({"template": {"vmSize": LARGER_SIZE}})).await?;
+        for at_most in (0..old.len()).rev() {
+            let remain = async || Ok(vm_ids(&pool).iter().filter(|id| old.contains(id)).count() <= at_most);
+            pool.until(&format!("{} has {at_most} old instances", pool.pool), remain).await?;
+        }
+        pool.settled(old.len()).await?;
+        assert_eq!(pool.events(VmEventKind::Created).len(), 2 * old.len(), "in {}", pool.pool);
+    }
+    let is_worker = |object: &&Value| object["kind"] == "AzureMachine" && name(object) != name(&control_plane);
+    let workers: Vec<&Value> = case.stored().iter().filter(is_worker).collect();
+    for worker in &workers {
+        resize_deployment(recordings, case, worker).await?;
+    }
+    let has_rolled = async || {
+        let mut resources = sandbox.armsim().resources();
+        resources.retain(|resource| text(&resource["id"]).starts_with(&format!("{}/", case.group())));
+        let is_old = |it: &Value| workers.iter().any(|worker| text(&it["name"]).starts_with(Case::azure_name(worker)));
+        let larger = resources.iter().filter(|it| it["properties"]["hardwareProfile"]["vmSize"] == LARGER_SIZE);
+        Ok(!resources.iter().any(is_old)
+            && larger.count() == case.machine_count() - 1
+            && case.is_settled(&objects).await?)
+    };
+    cluster.until(&format!("the workers of {} are replaced", case.name), has_rolled).await?;
+    let same = objects.get("AzureMachine", name(&control_plane)).await?;
+    ensure!(same["metadata"]["uid"] == control_plane["metadata"]["uid"], "{} lost its control plane", case.name);
+    Ok(())
+}
+
+/// Points the MachineDeployment of a stored worker at a larger template, directly or through its ClusterClass.
+async fn resize_deployment(recordings: &Recordings, case: &Case, worker: &Value) -> Result<()> {
+    let objects = recordings.objects();
+    let old = objects.get("AzureMachineTemplate", Case::configured_by(worker)).await?;
+    let larger = json!({"spec": {"template": {"spec": {"vmSize": LARGER_SIZE}}}});
+    if Case::configured_by(&old) != name(&old) {
+        objects.patch("AzureMachineTemplate", Case::configured_by(&old), larger).await?;
+        // Cluster API does not watch the templates of a class.
+        return objects.patch("Cluster", &case.name, json!({"metadata": {"annotations": {"resized": "true"}}})).await;
+    }
+    let mut new = json!({"apiVersion": old["apiVersion"], "kind": old["kind"], "spec": old["spec"],
+        "metadata": {"name": format!("{}-larger", name(&old))}});
+    e2e::merge(&mut new, &larger);
+    objects.create(&new).await?;
+    let deployment = text(&worker["metadata"]["labels"]["cluster.x-k8s.io/deployment-name"]);
+    let patch = json!({"spec": {"template": {"spec": {"infrastructureRef": {"name": name(&new)}}}}});
+    objects.patch("MachineDeployment", deployment, patch).await
+}
+
+async fn delete(recordings: &Recordings, case: &Case) -> Result<()> {
+    let objects = recordings.objects();
+    objects.delete("Cluster", &case.name).await?;
+    let is_gone = async || Ok(objects.get("Cluster", &case.name).await?.is_null());
+    case.cluster(&recordings.sandbox).until(&format!("{} is gone", case.name), is_gone).await
+}
+
+/// The Go provider's CRDs must take the objects back, and Cluster API must follow its status again.
+async fn go_back(recordings: &Recordings, case: &Case) -> Result<()> {
+    let (sandbox, objects) = (&recordings.sandbox, recordings.objects());
+    let writes = sandbox.armsim().writes().len();
+    guide::step(sandbox, "Pause every cluster").await?;
+    sandbox.kill_manager();
+    guide::step(sandbox, "The way back").await?;
+
+    let cluster = case.cluster(sandbox);
+    let status = json!({"ready": true, "failureDomains": {"2": {"controlPlane": true}}});
+    let takes_map = async || Ok(objects.patch_status("AzureCluster", &case.name, status.clone()).await.is_ok());
+    cluster.until("the Go provider's schema is served", takes_map).await?;
+    let kinds = "azureclusters,azuremachines,azuremachinetemplates,azuremachinepools,azuremachinepoolmachines";
+    let mut stored: Value = serde_json::from_str(&sandbox.kubectl(&["get", kinds, "--output=json"]).await?)?;
+    for object in stored["items"].as_array_mut().unwrap() {
+        // As a new object, since an update is not checked where it changes nothing.
+        *object = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "spec": object["spec"],
+            "metadata": {"generateName": "copy-"}});
+    }
+    let check = ["create", "--dry-run=server", "--validate=strict", "--filename=-"];
+    sandbox.run("kubectl", &check, &stored.to_string(), &[]).await?;
+
+    objects.patch("Cluster", &case.name, json!({"spec": {"paused": false}})).await?;
+    let follows = async || Ok(items(&objects.get("Cluster", &case.name).await?["status"]["failureDomains"]).len() == 1);
+    cluster.until("Cluster API reads the Go provider's status", follows).await?;
+    assert_eq!(sandbox.armsim().writes().len(), writes);
+    Ok(())
+}
