@@ -62,6 +62,8 @@ pub mod reason {
     pub const VM_NOT_FOUND: &str = "VMNotFound";
     pub const VM_NOT_RUNNING: &str = "VMNotRunning";
     pub const DELETING: &str = "Deleting";
+    pub const DELETION_STUCK: &str = "DeletionStuck";
+    pub const ABANDONED: &str = "ResourcesAbandoned";
 }
 
 const MAX_MESSAGE_BYTES: usize = 8192;

@@ -36,6 +36,9 @@ pub const VM_ID: &str = "capvmss.infrastructure.cluster.x-k8s.io/vm-id";
 /// On a pool machine of a pool with `placement`: its [`Launch`](crate::launch::Launch).
 pub const LAUNCH: &str = "capvmss.infrastructure.cluster.x-k8s.io/launch";
 
+/// With the value `true`, an object that is being deleted goes without a call to Azure.
+pub const ABANDON_RESOURCES: &str = "capvmss.infrastructure.cluster.x-k8s.io/abandon-resources";
+
 /// The finalizer by which one AzureCluster holds on to its identity.
 pub fn identity_finalizer(namespace: &str, azure_cluster: &str) -> String {
     format!("{CLUSTER_FINALIZER}/{}", hex::encode(Sha224::digest(format!("{namespace}-{azure_cluster}"))))

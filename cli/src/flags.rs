@@ -32,6 +32,10 @@ pub struct ManagerFlags {
     #[arg(long, default_value = "20m", value_parser = period)]
     pub node_join_timeout: Duration,
 
+    /// How long an operation in Azure is waited for, before other work goes on and a delete is forced.
+    #[arg(long, default_value = "30m", value_parser = period)]
+    pub operation_timeout: Duration,
+
     /// The longest that a size, zone or priority is avoided after Azure has refused it.
     #[arg(long, default_value = "23h", value_parser = period)]
     pub max_block_duration: Duration,

@@ -40,7 +40,8 @@ pub async fn run(flags: ManagerFlags) -> Result<()> {
         prices_endpoint: flags.azure_retail_prices_endpoint,
         catalogue_lifetime: CATALOGUE_LIFETIME,
     })
-    .map_err(|error| anyhow::anyhow!(error.message))?;
+    .map_err(|error| anyhow::anyhow!(error.message))?
+    .with_operation_timeout(flags.operation_timeout);
     let client =
         kube::Client::try_default().await.context("no Kubernetes configuration: set KUBECONFIG, or run in a Pod")?;
     let address = flags.health_addr;

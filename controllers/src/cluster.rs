@@ -13,12 +13,12 @@ use capvmss_services::resources::Home;
 use kube::ResourceExt;
 use serde_json::json;
 
-use crate::capi;
 use crate::identity::{self, Session};
 use crate::recent::Recent;
 use crate::runtime::worker::Controller;
 use crate::runtime::{Pass, Stop, Subject};
 use crate::scope::{self, no_owner};
+use crate::{abandon, capi};
 
 /// The record entry that names the identity which has our finalizer.
 const HELD_IDENTITY: &str = "identity";
@@ -164,6 +164,13 @@ impl ClusterController {
         operations: &Operations,
     ) -> Result<(), Stop> {
         let mut wanted = Wanted::new(pass, &subject.object, owner, subject.record()?);
+        if wanted.record.get(RESOURCES_DELETED).is_none() && abandon::is_asked(pass, subject)? {
+            wait_for_machines(pass, owner.name).await?;
+            let held = wanted.record.get(HELD_IDENTITY).map(str::to_owned);
+            let identity = held.unwrap_or_else(|| identity::named_by(pass, &wanted.resolved.spec));
+            identity::hold(pass, &identity, &subject.object.name_any(), false).await?;
+            return abandon::release(subject, keys::CLUSTER_FINALIZER).await;
+        }
         if wanted.record.get(RESOURCES_DELETED).is_none() {
             wait_for_machines(pass, owner.name).await?;
             let session = Session::open(pass, &wanted.resolved.spec).await?;

@@ -23,12 +23,10 @@ pub struct Session {
 impl Session {
     /// Makes no call to Azure.
     pub async fn open(pass: &Pass<'_>, cluster: &AzureClusterSpec) -> Result<Self, Stop> {
-        let reference = cluster.identity_ref.clone().unwrap_or_default();
-        if reference.name.is_empty() {
+        if cluster.identity_ref.as_ref().is_none_or(|reference| reference.name.is_empty()) {
             return Err(unusable("the AzureCluster's spec.identityRef is empty; name an AzureClusterIdentity"));
         }
-        let namespace = if reference.namespace.is_empty() { pass.namespace } else { &reference.namespace };
-        let name = format!("{namespace}/{}", reference.name);
+        let name = named_by(pass, cluster);
         let identity = find(pass, &name).await?.ok_or_else(|| {
             unusable(format!(
                 "AzureClusterIdentity {name} does not exist; create it, or correct the AzureCluster's spec.identityRef"
@@ -44,6 +42,13 @@ impl Session {
     pub fn identity_name(&self) -> String {
         full_name(&self.identity)
     }
+}
+
+/// The cluster's identity, as `<namespace>/<name>`.
+pub fn named_by(pass: &Pass<'_>, cluster: &AzureClusterSpec) -> String {
+    let reference = cluster.identity_ref.clone().unwrap_or_default();
+    let namespace = if reference.namespace.is_empty() { pass.namespace } else { &reference.namespace };
+    format!("{namespace}/{}", reference.name)
 }
 
 /// Adds or removes the finalizer that keeps an identity until the cluster that needs it is gone.

@@ -1,5 +1,6 @@
 //! One controller for each kind: observe, plan, execute, report.
 
+mod abandon;
 mod azure_json;
 mod capi;
 mod cluster;

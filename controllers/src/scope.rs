@@ -76,7 +76,8 @@ impl Scope {
         let mut home = home(&self.resolved, &self.cluster.name_any(), owner, own_tags, record, ledger);
         let mut group = String::new();
         record.keep("resourceGroupID", &mut group, || home.group.to_string());
-        home.group = ResourceId::parse(&group).unwrap_or(home.group);
+        // A name with slashes must not read back as some deeper resource.
+        home.group = ResourceId::parse(&group).filter(|id| id.segments().len() == 4).unwrap_or(home.group);
         home
     }
 }

@@ -10,7 +10,7 @@ use capvmss_api::size::Catalogue;
 use parking_lot::Mutex;
 use url::Url;
 
-use crate::arm::{Arm, Budget, Error};
+use crate::arm::{Arm, DEFAULT_OPERATION_TIMEOUT, Error, Shared};
 use crate::catalogue::Catalogues;
 use crate::cloud::{Cloud, CloudOverrides};
 use crate::credentials::{Credential, Login, SignInOptions};
@@ -40,7 +40,8 @@ pub struct Azure {
     credentials: Mutex<HashMap<(String, Cloud), Arc<Credential>>>,
     catalogues: Catalogues,
     prices: PriceLists,
-    budget: Arc<Budget>,
+    shared: Arc<Shared>,
+    operation_timeout: Duration,
 }
 
 impl Azure {
@@ -74,8 +75,19 @@ impl Azure {
             credentials: Mutex::default(),
             catalogues,
             prices,
-            budget: Arc::default(),
+            shared: Arc::default(),
+            operation_timeout: DEFAULT_OPERATION_TIMEOUT,
         })
+    }
+
+    /// Sets how long an operation is waited for.
+    #[must_use]
+    pub fn with_operation_timeout(self, operation_timeout: Duration) -> Self {
+        Self { operation_timeout, ..self }
+    }
+
+    pub fn operation_timeout(&self) -> Duration {
+        self.operation_timeout
     }
 
     /// A client for the identity called `name`. Its tokens are reused until `login` changes.
@@ -91,7 +103,13 @@ impl Azure {
                 credential
             }
         };
-        Ok(Arm::new(self.sign_in.http.clone(), cloud.resource_manager, credential, self.budget.clone()))
+        Ok(Arm::new(
+            self.sign_in.http.clone(),
+            cloud.resource_manager,
+            credential,
+            self.shared.clone(),
+            self.operation_timeout,
+        ))
     }
 
     /// The error says why there are none.

@@ -205,6 +205,8 @@ impl Reconciler<'_> {
     async fn delete<S: Service + ?Sized>(&self, service: &S) -> Result<Progress<()>, Error> {
         let (kind, id) = (service.kind(), service.id());
         self.forget_unless_deleting(kind.service, &id);
+        let token = self.operations.get(kind.service, id.name()).and_then(|stored| ResumeToken::decode(&stored.data));
+        let is_stuck = token.is_some_and(|token| token.is_overdue(self.now));
         match self.resume(kind.service, &id).await? {
             Progress::Pending { retry_after } => return Ok(Progress::Pending { retry_after }),
             Progress::Done(true) => return Ok(Progress::Done(())),
@@ -214,7 +216,7 @@ impl Reconciler<'_> {
         if !service.is_ours(&existing, self.arm).await? {
             return Ok(Progress::Done(()));
         }
-        if existing.is_deleting() {
+        if existing.is_deleting() && !is_stuck {
             return Ok(Progress::Pending { retry_after: BUSY_INTERVAL });
         }
         let url = self.arm.url(id.segments(), kind.api_version, kind.delete_query)?;
@@ -253,7 +255,8 @@ impl Reconciler<'_> {
     /// Sends a write, and stores its token if it goes on.
     pub(crate) async fn start(&self, service: &str, id: &ResourceId, write: &Write) -> Result<Progress<()>, Error> {
         let reply = self.arm.write(write).await?.success()?;
-        let Some((token, retry_after)) = ResumeToken::begin(write, &reply, self.now)? else {
+        let Some((token, retry_after)) = ResumeToken::begin(write, &reply, self.arm.operation_deadline(self.now))?
+        else {
             return Ok(Progress::Done(()));
         };
         self.operations.put(OperationState {

@@ -19,6 +19,7 @@ use capvmss_services::resources::{BootstrapData, instance};
 use deletion::Deletion;
 use kube::ResourceExt;
 
+use crate::abandon;
 use crate::azure_json::AzureJson;
 use crate::capi;
 use crate::node_profile::ProfileResolver;
@@ -58,6 +59,9 @@ impl Controller for MachineController {
     async fn reconcile(&mut self, pass: &Pass<'_>, subject: &mut Subject<'_, AzureMachine>) -> Result<Duration, Stop> {
         if subject.is_deleting() && !subject.has_finalizer(keys::MACHINE_FINALIZER) {
             return subject.release(keys::MACHINE_FINALIZER).await.map(|()| Duration::ZERO);
+        }
+        if abandon::is_asked(pass, subject)? {
+            return abandon::release(subject, keys::MACHINE_FINALIZER).await.map(|()| Duration::ZERO);
         }
         let scope = Scope::of(pass, subject.object.clone().as_ref()).await?;
         let operations = Operations::new(subject.status.long_running_operation_states.clone());

@@ -46,6 +46,7 @@ pub struct AzureView {
     /// Each write to the set may have added instances, so the clock is for one ETag and capacity.
     short_since: Option<((String, u32), Timestamp)>,
     deleting_since: HashMap<String, Timestamp>,
+    pub forced_at: Option<Timestamp>,
     /// The VMs that existed when we last brought instances to the latest model.
     on_one_model: HashSet<String>,
 }
@@ -263,6 +264,7 @@ impl AzureView {
             lingering_machines: members.lingering.clone(),
             writing: this.running_work().contains(&Work::Set)
                 || observed.is_some_and(|observed| observed.set.is_deleting()),
+            forced_at: self.forced_at,
             instance_deletes: self.writes.instance_deletes(this),
             push_is_backing_off: self.writes.is_backing_off(Purpose::JoinData),
             update_in_place_is_backing_off: self.writes.is_backing_off(Purpose::Tags),

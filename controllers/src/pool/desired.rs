@@ -157,6 +157,7 @@ impl Desired {
             placed: this.set.placed,
             repair_grace: signed(options.repair_grace),
             join_timeout: signed(options.join_timeout),
+            operation_timeout: signed(this.pass.context.azure.operation_timeout()),
             max_surge,
             max_unavailable,
             delete_policy: update.delete_policy,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use capvmss_api::conditions::reason;
 use capvmss_planner::pool::{Action, Plan};
-use capvmss_services::arm::Error;
+use capvmss_services::arm::{Class, Error};
 use capvmss_services::reconciler::{Progress, Service};
 use capvmss_services::resources::BootstrapData;
 use k8s_openapi::NamespaceResourceScope;
@@ -49,7 +49,8 @@ pub async fn execute(
                 let note = format!("Deleting the drained instances {}", ids.join(", "));
                 this.pass.context.event(this.pool.as_ref(), EventType::Normal, reason::SCALING_DOWN, &note).await;
             }
-            Action::Release { id } => release(this, member(id)?).await?,
+            Action::ForceDeletes { ids } => force_deletes(this, view, ids).await,
+            Action::Release { id } => release(this.pass, &member(id)?.pool_machine).await?,
             Action::SetReplicas { replicas } => {
                 let machine_pool = this.machine_pool.as_deref().ok_or(Stop::Stale)?;
                 patch_spec(this, &this.pass.context.machine_pools, machine_pool, json!({"replicas": replicas})).await?;
@@ -138,6 +139,7 @@ async fn write_to_azure(
             (set.delete(reconciler).await.map(poll_after), reason::DELETING, "Deleting the scale set".to_owned())
         }
         Action::Launch { .. }
+        | Action::ForceDeletes { .. }
         | Action::Track { .. }
         | Action::DeleteMachine { .. }
         | Action::Release { .. }
@@ -149,6 +151,19 @@ async fn write_to_azure(
         this.pass.context.event(this.pool.as_ref(), EventType::Normal, reason, &note).await;
     }
     Ok(outcome)
+}
+
+/// A refusal leaves the pool as it was, so it is only told.
+async fn force_deletes(this: &PoolPass<'_>, view: &mut AzureView, ids: &[String]) {
+    let names = ids.join(", ");
+    let note = match this.set.force_deletes(this.reconciler.arm, ids).await {
+        Ok(()) => format!("Forcing the deletion of the instances {names}"),
+        // The next look at Azure tries again.
+        Err(error) if [Class::Throttled, Class::Transient].contains(&error.class) => return,
+        Err(error) => format!("Azure refuses to force the deletion of the instances {names}: {error}"),
+    };
+    view.forced_at = Some(this.pass.now);
+    this.pass.context.event(this.pool.as_ref(), EventType::Warning, reason::DELETION_STUCK, &note).await;
 }
 
 pub async fn bootstrap(this: &PoolPass<'_>) -> Result<BootstrapData, Stop> {

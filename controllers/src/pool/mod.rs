@@ -32,6 +32,7 @@ use retry::{Retry, time_until};
 use role::Role;
 use writes::Wish;
 
+use crate::abandon;
 use crate::azure_json::AzureJson;
 use crate::capi::{self, MachinePool};
 use crate::node_profile::ProfileResolver;
@@ -74,6 +75,13 @@ impl Controller for PoolController {
     ) -> Result<Duration, Stop> {
         if subject.is_deleting() && !subject.has_finalizer(keys::POOL_FINALIZER) {
             return subject.release(keys::POOL_FINALIZER).await.map(|()| Duration::ZERO);
+        }
+        if abandon::is_asked(pass, subject)? {
+            let label = keys::label_value(&subject.object.name_any());
+            for pool_machine in pass.labelled(&pass.context.pool_machines, &label, true).await? {
+                pool_machines::release(pass, &pool_machine).await?;
+            }
+            return abandon::release(subject, keys::POOL_FINALIZER).await.map(|()| Duration::ZERO);
         }
         "AzureMachinePoolMachine".clone_into(&mut subject.status.infrastructure_machine_kind);
         let pool = subject.object.clone();

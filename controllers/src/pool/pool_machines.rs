@@ -16,7 +16,7 @@ use super::azure_view::AzureView;
 use super::desired::Desired;
 use super::members::Member;
 use super::{PoolPass, placed};
-use crate::runtime::{Stop, patch_metadata};
+use crate::runtime::{Pass, Stop, patch_metadata};
 
 /// Shows an instance to Cluster API, which then makes its Machine.
 pub async fn track(
@@ -86,15 +86,15 @@ async fn create(this: &PoolPass<'_>, id: &str, mut labels: StringMap, annotation
     }
 }
 
-pub async fn release(this: &PoolPass<'_>, member: &Member) -> Result<(), Stop> {
-    let (context, object) = (this.pass.context, member.pool_machine.as_ref());
+pub async fn release(pass: &Pass<'_>, object: &AzureMachinePoolMachine) -> Result<(), Stop> {
+    let context = pass.context;
     let others: Vec<&String> =
         object.finalizers().iter().filter(|other| *other != keys::POOL_MACHINE_FINALIZER).collect();
     if others.len() < object.finalizers().len() {
         patch_metadata(context, &context.pool_machines, object, json!({"metadata": {"finalizers": others}})).await?;
     }
     if object.metadata.deletion_timestamp.is_none() {
-        context.api::<AzureMachinePoolMachine>(this.pass.namespace).delete(&object.name_any(), &only(object)).await?;
+        context.api::<AzureMachinePoolMachine>(pass.namespace).delete(&object.name_any(), &only(object)).await?;
     }
     Ok(())
 }

@@ -2,25 +2,27 @@ use std::time::{Duration, Instant};
 
 use capvmss_services::arm::Error;
 
-use crate::runtime::{Stop, backoff, is_routine};
+use crate::runtime::{Failures, Stop, is_routine};
 
 /// Backs off one kind of call, while the pool's other work goes on.
 #[derive(Default)]
 pub struct Retry {
-    failures: u32,
+    failures: Failures,
+    /// How often the resource that failed last has failed.
+    count: u32,
     last: Option<(Error, Instant)>,
 }
 
 impl Retry {
     pub fn failed(&mut self, error: Error) -> Stop {
-        self.failures = self.failures.saturating_add(1);
-        let retry_after = backoff(Some(&error), self.failures);
+        let retry_after = self.failures.add(Some(&error));
+        self.count = self.failures.count(Some(&error));
         self.last = Some((error.clone(), Instant::now() + retry_after));
         Stop::AzureUntil { error, retry_after }
     }
 
     pub fn count(&self) -> u32 {
-        self.failures
+        self.count
     }
 
     /// Stops reporting the last failure. The next one still waits longer.
@@ -47,7 +49,7 @@ impl Retry {
     }
 
     pub fn error_to_report(&self) -> Option<&Error> {
-        self.error().filter(|error| !is_routine(error, self.failures))
+        self.error().filter(|error| !is_routine(error, self.count))
     }
 }
 

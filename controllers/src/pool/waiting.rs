@@ -75,7 +75,9 @@ fn describe_action(action: &Action) -> Option<(&str, String)> {
         Action::Track { .. } => (reason::WAITING_FOR_MACHINES, "new instances are getting their Machines"),
         Action::DeleteMachine { .. } | Action::Release { .. } => (reason::SCALING_DOWN, "Machines are being deleted"),
         // A wait says more about these.
-        Action::Grow { .. } | Action::Launch { .. } | Action::DeleteInstances { .. } => return None,
+        Action::Grow { .. } | Action::Launch { .. } | Action::DeleteInstances { .. } | Action::ForceDeletes { .. } => {
+            return None;
+        }
     };
     Some((reason, message.to_owned()))
 }
@@ -117,6 +119,10 @@ fn describe_wait<'a>(this: &PoolPass<'_>, view: &AzureView, members: &Members, w
                 "the new instances {} do not become ready, so the old ones stay; correct or revert the change",
                 list(ids, &trouble)
             ),
+        ),
+        Wait::StuckDeleting { ids } => (
+            reason::DELETION_STUCK,
+            format!("Azure has not finished deleting {} in time, so the delete is forced and repeated", names(ids)),
         ),
         Wait::NeedsSurge => (
             reason::ROLLOUT_STALLED,

@@ -81,7 +81,13 @@ impl Writes {
                             polled.deleted_instances.clone_from(ids);
                         }
                     }
-                    (Ok(Progress::Done(_)), _) => {}
+                    // Its outcome is unknown, so wanting it again is a repeat.
+                    (Ok(Progress::Done(false)), Some(action)) => {
+                        if let Some(purpose) = purpose(action) {
+                            self.lanes.entry(purpose).or_default().succeeded = Some(action.clone());
+                        }
+                    }
+                    (Ok(Progress::Done(_)), None) => {}
                     // Either the operation has failed, or its state could not be read and the token is still there.
                     (Err(error), action) => {
                         self.note_refusal(&error);
@@ -236,10 +242,11 @@ impl PoolPass<'_> {
     }
 }
 
-/// `None` for an action that does not write to Azure.
+/// `None` for an action that starts no operation to follow.
 fn purpose(action: &Action) -> Option<Purpose> {
     match action {
         Action::DeleteInstances { .. } => Some(Purpose::Deletes),
+        Action::ForceDeletes { .. } => None,
         Action::PushJoinData => Some(Purpose::JoinData),
         Action::UpdateInPlace | Action::Retarget { .. } => Some(Purpose::Tags),
         action => action.writes_to_azure().then_some(Purpose::Instances),

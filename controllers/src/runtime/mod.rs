@@ -12,5 +12,5 @@ pub mod wake;
 pub mod worker;
 
 pub use pass::Pass;
-pub use stop::{Stop, backoff, is_routine};
+pub use stop::{Failures, Stop, is_routine};
 pub use subject::{Reported, Subject, patch_metadata, patch_status};

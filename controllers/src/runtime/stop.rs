@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use capvmss_api::Problems;
@@ -6,6 +7,7 @@ use capvmss_services::arm::{Class, Error};
 use capvmss_services::graph::Waiting;
 
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
+const KUBERNETES: &str = "Kubernetes";
 
 /// Why a pass ended without the object being settled.
 #[derive(Clone, Debug)]
@@ -54,6 +56,19 @@ impl Stop {
         self
     }
 
+    /// Whether only other credentials or more rights can help.
+    pub fn lacks_access(&self) -> bool {
+        match self {
+            Self::Azure(error) | Self::AzureUntil { error, .. } => {
+                [Class::Authentication, Class::Forbidden].contains(&error.class)
+            }
+            Self::Waiting { reason, .. } => {
+                [reason::IDENTITY_NOT_USABLE, reason::NAMESPACE_NOT_ALLOWED].contains(&reason.as_str())
+            }
+            _ => false,
+        }
+    }
+
     /// The reason and message of the Ready condition, unless that is to stay as it is.
     pub fn describe(&self) -> Option<(&str, String)> {
         match self {
@@ -66,15 +81,37 @@ impl Stop {
     }
 }
 
+/// Counts failures by resource, so that one passing fault on each of many does not add up to a long wait.
+#[derive(Default)]
+pub struct Failures(BTreeMap<Box<str>, u32>);
+
+impl Failures {
+    pub fn count(&self, error: Option<&Error>) -> u32 {
+        self.0.get(error.map_or(KUBERNETES, |error| &error.subject)).copied().unwrap_or_default()
+    }
+
+    pub fn forget_those_of_kubernetes(&mut self) {
+        self.0.remove(KUBERNETES);
+    }
+
+    /// Returns how long to wait. `None` is a failure of Kubernetes.
+    pub fn add(&mut self, error: Option<&Error>) -> Duration {
+        let count = self.count(error).saturating_add(1);
+        self.0.insert(error.map_or(KUBERNETES, |error| &error.subject).into(), count);
+        backoff(error, count)
+    }
+}
+
 /// Losing a race to another writer, or to an edit, is no failure unless it keeps happening.
 pub fn is_routine(error: &Error, failures: u32) -> bool {
     error.class == Class::Conflict && failures < 4
 }
 
 /// How long to wait after `failures` failures in a row, the last of them `error`.
-pub fn backoff(error: Option<&Error>, failures: u32) -> Duration {
+fn backoff(error: Option<&Error>, failures: u32) -> Duration {
     let first = match error.map(|error| error.class) {
         None | Some(Class::Conflict | Class::NotFound | Class::Transient) => Duration::from_secs(1),
+        Some(Class::Throttled) if error.is_some_and(|error| error.retry_after.is_some()) => Duration::from_secs(1),
         Some(Class::Throttled | Class::Authentication) => Duration::from_secs(5),
         Some(Class::Quota | Class::Capacity | Class::Forbidden | Class::Invalid) => Duration::from_secs(15),
     };

@@ -160,9 +160,15 @@ impl<'a, K: Reported> Subject<'a, K> {
         });
         let ready = match stop {
             None => Some(Condition::new(conditions::READY, true, reason::READY, "")),
-            Some(stop) => {
-                stop.describe().map(|(reason, message)| Condition::new(conditions::READY, false, reason, &message))
-            }
+            Some(stop) => stop.describe().map(|(reason, mut message)| {
+                if stop.lacks_access() && self.object.meta().deletion_timestamp.is_some() {
+                    message += &format!(
+                        "; restore access, or set the annotation {}=true to leave the resources in Azure",
+                        keys::ABANDON_RESOURCES
+                    );
+                }
+                Condition::new(conditions::READY, false, reason, &message)
+            }),
         };
         for condition in [ready.clone(), accepted, paused].into_iter().flatten().chain(self.notes.drain(..)) {
             conditions::set(all, condition, generation, now);

@@ -17,7 +17,7 @@ use tracing::Instrument;
 use super::cache::Key;
 use super::secrets::ReadSecrets;
 use super::wake::{Inbox, Topic};
-use super::{Pass, Reported, Stop, Subject, backoff, is_routine};
+use super::{Failures, Pass, Reported, Stop, Subject, is_routine};
 use crate::context::Context;
 
 /// Lets a burst of changes, such as one for each Machine of a pool, end in one pass.
@@ -75,7 +75,7 @@ struct Worker<C> {
     secrets: ReadSecrets,
     controller: C,
     uid: Option<String>,
-    failures: u32,
+    failures: Failures,
     /// The version of the object that the last pass has dealt with in full.
     handled_version: Option<String>,
 }
@@ -89,7 +89,16 @@ impl<C> Drop for Worker<C> {
 impl<C: Controller> Worker<C> {
     fn new(context: Arc<Context>, key: Key) -> Self {
         let (inbox, secrets, controller) = Default::default();
-        Self { context, key, inbox, secrets, controller, uid: None, failures: 0, handled_version: None }
+        Self {
+            context,
+            key,
+            inbox,
+            secrets,
+            controller,
+            uid: None,
+            failures: Failures::default(),
+            handled_version: None,
+        }
     }
 
     async fn run(mut self, permits: Arc<Semaphore>, delay: Duration) {
@@ -138,7 +147,7 @@ impl<C: Controller> Worker<C> {
             return idle;
         }
         let routine = match &outcome {
-            Err(Stop::Azure(error)) if is_routine(error, self.failures + 1) => {
+            Err(Stop::Azure(error)) if is_routine(error, self.failures.count(Some(error)) + 1) => {
                 Some(Stop::waiting(reason::RETRYING, error.to_string()))
             }
             _ => None,
@@ -153,9 +162,12 @@ impl<C: Controller> Worker<C> {
     /// The shortest and the longest wait before the next pass.
     fn pause_after(&mut self, outcome: &Result<Duration, Stop>) -> (Duration, Duration) {
         let sync_period = self.context.options.sync_period;
+        if !matches!(outcome, Err(Stop::Kubernetes(_) | Stop::Stale | Stop::Again)) {
+            self.failures.forget_those_of_kubernetes();
+        }
         let error = match outcome {
             Ok(next) => {
-                self.failures = 0;
+                self.failures = Failures::default();
                 return (MIN_PAUSE, *next);
             }
             Err(Stop::Waiting { retry_after, .. }) => return (MIN_PAUSE, retry_after.unwrap_or(sync_period)),
@@ -169,8 +181,7 @@ impl<C: Controller> Worker<C> {
                 None
             }
         };
-        self.failures = self.failures.saturating_add(1);
-        let pause = backoff(error, self.failures);
+        let pause = self.failures.add(error);
         // An edit may well be the fix, but Azure's request to hold off stands whatever changes.
         let throttled = error.filter(|error| error.class == Class::Throttled).and_then(|error| error.retry_after);
         (throttled.unwrap_or(MIN_PAUSE), pause)

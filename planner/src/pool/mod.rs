@@ -21,8 +21,6 @@ pub use repair::Ailment;
 use repair::Repairs;
 use zones::Rebalance;
 
-/// After this long, an operation that Azure still reports no longer holds back other work.
-pub const OPERATION_DEADLINE: SignedDuration = SignedDuration::from_mins(30);
 /// After this long, a capacity above the listing is taken as instances that will not come, and not as a lagging read.
 pub const LAG_DEADLINE: SignedDuration = SignedDuration::from_mins(2);
 
@@ -50,6 +48,7 @@ pub fn plan(spec: &Spec, observation: &Observation, now: Timestamp, seed: u64) -
             planner.report_health(set);
         }
     }
+    planner.wait_for(planner.ids(|member| planner.is_stuck_deleting(member)), |ids| Wait::StuckDeleting { ids });
     planner.count_instances();
     planner.plan.waits.sort();
     planner.plan

@@ -28,6 +28,8 @@ pub struct Spec {
     pub repair_grace: SignedDuration,
     /// How long an instance may take to become a Node.
     pub join_timeout: SignedDuration,
+    /// After this long, an operation that Azure still reports no longer holds back other work.
+    pub operation_timeout: SignedDuration,
 }
 
 /// What exists.
@@ -43,6 +45,8 @@ pub struct Observation {
     /// One of our writes to the set is still running.
     pub writing: bool,
     pub instance_deletes: Deletes,
+    /// When we last forced the deletes that were stuck.
+    pub forced_at: Option<Timestamp>,
     /// These writes have failed and must wait, so others that they normally precede go ahead.
     pub push_is_backing_off: bool,
     pub update_in_place_is_backing_off: bool,

@@ -65,6 +65,10 @@ pub enum Action {
     DeleteInstances {
         ids: Vec<String>,
     },
+    /// Delete again, without a shutdown, drained instances that are stuck deleting.
+    ForceDeletes {
+        ids: Vec<String>,
+    },
     DeleteSet,
     /// Create the pool machine, or stamp the one that exists.
     Track {
@@ -113,6 +117,10 @@ impl Action {
 pub enum Wait {
     /// A rollout cannot go on, since these new instances do not become ready.
     Stalled {
+        ids: Vec<String>,
+    },
+    /// Azure has been deleting these for longer than an operation may take.
+    StuckDeleting {
         ids: Vec<String>,
     },
     /// A set that is scaled outside replaces an instance only by first adding one.

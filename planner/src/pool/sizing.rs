@@ -89,7 +89,11 @@ impl Planner<'_> {
             return self.launch(wanted, staying.iter().copied().filter(|member| !is_condemned(member)));
         }
         let added = self.obtainable(wanted);
-        (added > 0).then(|| Action::Grow { capacity: listed + added, replacing: Replacing::default() })
+        // An instance that is stuck deleting may or may not still count in the capacity.
+        let live = count(self.members.listed.iter().filter(|member| !member.is_deleting_in_azure()));
+        let shown = set.capacity.min(listed);
+        let capacity = added + if live + added > shown { live } else { shown };
+        (added > 0).then(|| Action::Grow { capacity, replacing: Replacing::default() })
     }
 
     fn replace_one_for_one(

@@ -2,9 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    Action, Deletes, InstanceState, LAG_DEADLINE, MachinePhase, OPERATION_DEADLINE, Planner, ScaleSet, Wait, count,
-};
+use super::member::Member;
+use super::{Action, Deletes, InstanceState, LAG_DEADLINE, MachinePhase, Planner, ScaleSet, Wait, count};
 
 impl Planner<'_> {
     /// `resize` is the write that the pool's size calls for.
@@ -26,7 +25,21 @@ impl Planner<'_> {
         } else {
             self.set_write(set, resize).map(|write| self.after_freeing_models(set, write))
         };
+        let write = write.or_else(|| self.force_stuck_deletes());
         self.plan.actions.extend(write);
+    }
+
+    /// A placed VM's own delete is forced from the start, and repeated.
+    fn force_stuck_deletes(&self) -> Option<Action> {
+        let ids = self.ids(|member| {
+            self.is_stuck_deleting(member) && member.phase().is_none_or(|phase| phase == MachinePhase::Drained)
+        });
+        let is_due = self.observation.forced_at.is_none_or(|at| !self.within(at, self.spec.operation_timeout));
+        (!ids.is_empty() && is_due && !self.spec.placed).then_some(Action::ForceDeletes { ids })
+    }
+
+    pub(super) fn is_stuck_deleting(&self, member: &Member) -> bool {
+        matches!(member.instance.state, InstanceState::Deleting { since } if !self.within(since, self.spec.operation_timeout))
     }
 
     fn set_write(&mut self, set: &ScaleSet, resize: Option<Action>) -> Option<Action> {
@@ -83,7 +96,7 @@ impl Planner<'_> {
 
     /// Whether the capacity or the listing may be about to change.
     pub(super) fn set_is_changing(&self, set: &ScaleSet) -> bool {
-        let is_recent = |since| self.within(since, OPERATION_DEADLINE);
+        let is_recent = |since| self.within(since, self.spec.operation_timeout);
         let is_being_deleted = |state| matches!(state, InstanceState::Deleting { since } if is_recent(since));
         self.observation.writing
             || self.observation.instance_deletes == Deletes::Running

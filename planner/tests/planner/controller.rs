@@ -151,6 +151,9 @@ fn execute(world: &mut World, action: &Action) {
                 world.start_deleting(index);
             }
         }
+        Action::ForceDeletes { ids } => {
+            assert!(ids.iter().all(|id| world.vms[position(world, id).unwrap()].is_deleting()), "a live VM is forced");
+        }
         Action::DeleteSet => {
             assert!(
                 spec.deleting

@@ -369,7 +369,33 @@ fn an_instance_that_is_stuck_deleting_does_not_make_an_externally_scaled_pool_gr
         ..ScaleSet::default()
     });
     let spec = Spec { scaled_outside: true, ..pool.world.spec };
-    let mut plan =
-        plan(&spec, &Observation { set, instances, ..Observation::default() }, pool.world.now + OPERATION_DEADLINE, 0);
+    let mut plan = plan(
+        &spec,
+        &Observation { set, instances, ..Observation::default() },
+        pool.world.now + spec.operation_timeout,
+        0,
+    );
     assert_eq!(plan.actions.pop(), Some(Action::Retarget { replacing: Replacing { unconfirmed: None, ..replacing } }));
+}
+
+#[test]
+fn past_its_deadline_a_stuck_delete_lets_the_pool_grow_by_what_it_lacks_and_is_forced_once() {
+    let pool = Pool::settled(3, 1, 0);
+    let mut instances: Vec<Instance> = pool.world.vms.iter().map(|vm| vm.instance.clone()).collect();
+    instances[1].state = InstanceState::Deleting { since: pool.world.now };
+    let (ids, late) = (vec![instances[1].id.clone()], pool.world.now + pool.world.spec.operation_timeout);
+    let write = |replicas, capacity, now, forced_at| {
+        let set = Some(ScaleSet { capacity, revision: Some("first".into()), ..ScaleSet::default() });
+        let observation = Observation { set, instances: instances.clone(), forced_at, ..Observation::default() };
+        let plan = plan(&Spec { replicas: Some(replicas), ..pool.world.spec.clone() }, &observation, now, 0);
+        assert_eq!(plan.waits.contains(&Wait::StuckDeleting { ids: ids.clone() }), now == late);
+        plan.actions.into_iter().find(Action::writes_to_azure)
+    };
+    assert_eq!(write(4, 2, pool.world.now, None), None);
+    for (replicas, shown, capacity) in [(4, 2, 4), (4, 3, 4), (3, 2, 3), (3, 3, 4)] {
+        let grow = Action::Grow { capacity, replacing: Replacing::default() };
+        assert_eq!(write(replicas, shown, late, None), Some(grow));
+    }
+    assert_eq!(write(2, 2, late, None), Some(Action::ForceDeletes { ids: ids.clone() }));
+    assert_eq!(write(2, 2, late, Some(late)), None);
 }

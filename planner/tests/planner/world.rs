@@ -78,6 +78,7 @@ impl World {
             max_unavailable,
             revision,
             repair_grace,
+            operation_timeout: SignedDuration::from_mins(30),
             join_timeout,
             ..Spec::default()
         };

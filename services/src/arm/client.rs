@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
+use jiff::Timestamp;
 use reqwest::Method;
 use reqwest::header::{HeaderMap, IF_MATCH, IF_NONE_MATCH};
 use serde::Deserialize;
@@ -9,7 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::{Budget, Class, Error, Resource, ResourceId};
+use super::budget::Budget;
+use super::pause::Pauses;
+use super::{Class, Error, Resource, ResourceId, redact};
 use crate::credentials::{Credential, root_cause};
 
 const MAX_REPLY_BYTES: usize = 128 << 20;
@@ -22,7 +25,15 @@ pub struct Arm {
     http: reqwest::Client,
     endpoint: Url,
     credential: Arc<Credential>,
-    budget: Arc<Budget>,
+    shared: Arc<Shared>,
+    operation_timeout: Duration,
+}
+
+/// What all clients know of Azure's throttling.
+#[derive(Default)]
+pub(crate) struct Shared {
+    budget: Budget,
+    pauses: Pauses,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -67,13 +78,24 @@ struct Page<T> {
 }
 
 impl Arm {
-    pub(crate) fn new(http: reqwest::Client, endpoint: Url, credential: Arc<Credential>, budget: Arc<Budget>) -> Self {
-        Self { http, endpoint, credential, budget }
+    pub(crate) fn new(
+        http: reqwest::Client,
+        endpoint: Url,
+        credential: Arc<Credential>,
+        shared: Arc<Shared>,
+        operation_timeout: Duration,
+    ) -> Self {
+        Self { http, endpoint, credential, shared, operation_timeout }
+    }
+
+    /// When an operation that starts `now` is no longer waited for.
+    pub fn operation_deadline(&self, now: Timestamp) -> Timestamp {
+        now.checked_add(self.operation_timeout).unwrap_or(Timestamp::MAX)
     }
 
     /// How many instances can be worked on now, with room left for everything else in the subscription.
     pub fn spare_steps(&self, subscription: &str) -> usize {
-        self.budget.spare_steps(subscription)
+        self.shared.budget.spare_steps(subscription)
     }
 
     pub fn endpoint(&self) -> &Url {
@@ -87,7 +109,11 @@ impl Arm {
 
     /// Each segment and each query value is escaped, so that it stays text.
     pub fn url(&self, path: &[impl AsRef<str>], api_version: &str, query: &[(&str, &str)]) -> Result<Url, Error> {
-        if let Some(segment) = path.iter().map(AsRef::as_ref).find(|segment| ["", ".", ".."].contains(segment)) {
+        // URL parsers drop tabs and line breaks, and a gateway may decode an escaped slash before it routes.
+        let is_unsafe = |segment: &&str| {
+            ["", ".", ".."].contains(segment) || segment.contains(|c: char| c.is_control() || "/\\".contains(c))
+        };
+        if let Some(segment) = path.iter().map(AsRef::as_ref).find(is_unsafe) {
             return Err(Error::invalid(format!("{segment:?} is not the name of an Azure resource")));
         }
         let mut url = self.endpoint.clone();
@@ -131,7 +157,11 @@ impl Arm {
     }
 
     pub async fn write(&self, write: &Write) -> Result<Reply, Error> {
-        self.send(&write.method, &write.url, write.body.as_ref(), &write.precondition).await
+        let mut reply = self.send(&write.method, &write.url, write.body.as_ref(), &write.precondition).await?;
+        if let Some(sent) = write.body.as_ref().filter(|_| reply.status >= 400) {
+            reply.body = redact::quoted_secrets(&reply.body, sent);
+        }
+        Ok(reply)
     }
 
     pub fn is_own_origin(&self, url: &Url) -> bool {
@@ -148,7 +178,11 @@ impl Arm {
         if !self.is_own_origin(url) {
             return Err(Error::unexpected(format!("refused to follow a link that leaves {}", self.endpoint)));
         }
+        self.shared.pauses.admit(method, url)?;
         let reply = self.send_once(method, url, body, precondition).await?;
+        if reply.status == 429 {
+            self.shared.pauses.admit(method, url)?;
+        }
         if reply.status != 401 {
             return Ok(reply);
         }
@@ -181,13 +215,18 @@ impl Arm {
         let mut response = request.send().await.map_err(unreachable)?;
         let mut reply =
             Reply { status: response.status().as_u16(), headers: response.headers().clone(), body: Vec::new() };
+        let too_large = || Error::unexpected(format!("a reply is larger than {} MiB", MAX_REPLY_BYTES >> 20));
+        if response.content_length().is_some_and(|length| length > MAX_REPLY_BYTES as u64) {
+            return Err(too_large());
+        }
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
             if reply.body.len() + chunk.len() > MAX_REPLY_BYTES {
-                return Err(Error::unexpected(format!("a reply is larger than {} MiB", MAX_REPLY_BYTES >> 20)));
+                return Err(too_large());
             }
             reply.body.extend_from_slice(&chunk);
         }
-        self.budget.note(method, url, &reply);
+        self.shared.budget.note(method, url, &reply);
+        self.shared.pauses.note(method, url, &reply);
         let (path, status, request_id) = (url.path(), reply.status, reply.header("x-ms-request-id"));
         if method == Method::GET {
             tracing::debug!(%method, path, status, request_id, "Azure read");
@@ -209,7 +248,7 @@ impl Reply {
             let text = self.header("retry-after")?;
             text.parse().map(Duration::from_secs).ok().or_else(|| {
                 let date = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
-                Some(Duration::try_from(date.duration_since(jiff::Timestamp::now())).unwrap_or_default())
+                Some(Duration::try_from(date.duration_since(Timestamp::now())).unwrap_or_default())
             })
         });
         wait.map(|wait| wait.min(MAX_RETRY_AFTER))

@@ -3,11 +3,10 @@ use std::time::Duration;
 use capvmss_api::conditions::reason;
 use serde_json::Value;
 
+use super::redact::scrub;
+
 const NO_CAUSE: &str = "Azure gave no cause";
 const MAX_NESTING: usize = 16;
-const MAX_MESSAGE_BYTES: usize = 2048;
-/// No word is this long, but bootstrap data and signatures are.
-const MIN_BLOB_CHARS: usize = 100;
 
 /// What to do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,11 +36,14 @@ pub struct Error {
     pub message: String,
     pub status: Option<u16>,
     pub retry_after: Option<Duration>,
+    /// The resource that it is about, if that is known.
+    pub subject: Box<str>,
 }
 
 impl Error {
     pub fn new(class: Class, code: &str, message: impl AsRef<str>) -> Self {
-        Self { class, code: code.to_owned(), message: scrub(message.as_ref()), status: None, retry_after: None }
+        let (code, message) = (scrub(code), scrub(message.as_ref()));
+        Self { class, code, message, status: None, retry_after: None, subject: Box::default() }
     }
 
     pub fn invalid(message: impl AsRef<str>) -> Self {
@@ -55,7 +57,10 @@ impl Error {
     /// Reads an error reply, or with status 200 the body of a failed operation.
     pub fn from_body(status: u16, header_code: Option<&str>, body: &[u8]) -> Self {
         let mut causes = Vec::new();
-        collect(&serde_json::from_slice(body).unwrap_or_default(), 0, &mut causes);
+        let is_whole = match serde_json::from_slice(body) {
+            Ok(tree) => collect(&tree, 0, &mut causes),
+            Err(error) => !error.to_string().starts_with("recursion limit"),
+        };
         // Stable, so the first of several equally deep causes wins.
         causes.sort_by_key(|cause| std::cmp::Reverse(cause.depth));
         let fallback = || Cause {
@@ -71,7 +76,11 @@ impl Error {
         // A throttle's own message is a JSON document, and some causes have none.
         let is_readable = |cause: &&Cause| !cause.message.is_empty() && !cause.message.starts_with('{');
         let message = &Some(cause).filter(is_readable).or(causes.iter().find(is_readable)).unwrap_or(cause).message;
-        Self { status: Some(status), ..Self::new(class, &cause.code, message) }
+        let mut error = Self { status: Some(status), ..Self::new(class, &cause.code, message) };
+        if !is_whole {
+            error.message += &format!(" (causes nested more than {MAX_NESTING} deep were not read)");
+        }
+        error
     }
 
     /// Whether a read has shown that the resource does not exist. A proxy's bare 404 shows no such thing.
@@ -96,7 +105,7 @@ impl Error {
     /// Says which resource the error is about.
     #[must_use]
     pub fn about(mut self, what: &str) -> Self {
-        self.message = format!("{what}: {}", self.message);
+        (self.message, self.subject) = (format!("{what}: {}", self.message), what.into());
         self
     }
 }
@@ -107,9 +116,10 @@ struct Cause {
     message: String,
 }
 
-fn collect(node: &Value, depth: usize, causes: &mut Vec<Cause>) {
+/// Returns whether it reached every cause.
+fn collect(node: &Value, depth: usize, causes: &mut Vec<Cause>) -> bool {
     if depth > MAX_NESTING {
-        return;
+        return false;
     }
     let message = node["message"].as_str().unwrap_or_default();
     if let Some(code) = node["code"].as_str().filter(|code| !code.is_empty()) {
@@ -117,9 +127,11 @@ fn collect(node: &Value, depth: usize, causes: &mut Vec<Cause>) {
     }
     let embedded = message.starts_with('{').then(|| serde_json::from_str::<Value>(message).ok()).flatten();
     let details = node["details"].as_array().into_iter().flatten();
+    let mut is_whole = true;
     for inner in [node.get("error"), node.get("innererror"), embedded.as_ref()].into_iter().flatten().chain(details) {
-        collect(inner, depth + 1, causes);
+        is_whole &= collect(inner, depth + 1, causes);
     }
+    is_whole
 }
 
 fn classify(code: &str, message: &str, status: u16) -> Option<Class> {
@@ -193,20 +205,4 @@ fn by_status(status: u16) -> Class {
         408 | 500.. => Class::Transient,
         _ => Class::Invalid,
     }
-}
-
-/// Azure sometimes quotes a request in its message.
-fn scrub(message: &str) -> String {
-    let is_encoded = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
-    let words = message.split_whitespace().map(|word| match word.split_once('?') {
-        Some((url, _)) if url.contains("://") => format!("{url}?[query removed]"),
-        // A resource ID has dots or hyphens between runs of such characters.
-        _ if word.split(|c| !is_encoded(c)).any(|run| run.len() >= MIN_BLOB_CHARS && !run.contains("/providers/")) => {
-            "[data removed]".to_owned()
-        }
-        _ => word.to_owned(),
-    });
-    let mut message = words.collect::<Vec<_>>().join(" ");
-    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-    message
 }

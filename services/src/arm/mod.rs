@@ -4,13 +4,15 @@ mod budget;
 mod client;
 mod error;
 mod operation;
+mod pause;
+mod redact;
 mod resource;
 mod resource_id;
 
-pub(crate) use budget::Budget;
+pub(crate) use client::Shared;
 pub use client::{Arm, Precondition, Reply, Write};
 pub use error::{Class, Error};
-pub use operation::{Poll, ResumeToken};
+pub use operation::{DEFAULT_OPERATION_TIMEOUT, Poll, ResumeToken};
 pub use reqwest::Method;
 pub use resource::{Resource, State};
 pub use resource_id::ResourceId;

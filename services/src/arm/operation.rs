@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE, Engine};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,7 +12,7 @@ use url::Url;
 use super::{Arm, Error, Reply, State, Write};
 
 /// After this long a token is dropped, and the resource itself says how things stand.
-const DEADLINE: SignedDuration = SignedDuration::from_mins(30);
+pub const DEFAULT_OPERATION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(10);
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Many operations end at once, whatever `Retry-After` says.
@@ -54,8 +54,8 @@ pub enum Poll {
 impl ResumeToken {
     /// Reads the first reply to a write. `None` means that the write is complete. The style follows from the
     /// headers, never from the status.
-    pub fn begin(write: &Write, reply: &Reply, now: Timestamp) -> Result<Option<(Self, Duration)>, Error> {
-        let mut token = Self { deadline: now.checked_add(DEADLINE).ok(), ..Self::default() };
+    pub fn begin(write: &Write, reply: &Reply, deadline: Timestamp) -> Result<Option<(Self, Duration)>, Error> {
+        let mut token = Self { deadline: Some(deadline), ..Self::default() };
         if let Some(url) = reply.header("azure-asyncoperation") {
             url.clone_into(&mut token.async_url);
         } else if let Some(url) = reply.header("location") {
@@ -80,11 +80,15 @@ impl ResumeToken {
         serde_json::from_slice::<Envelope>(&BASE64_URL_SAFE.decode(data).ok()?).ok().map(|envelope| envelope.token)
     }
 
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+
     /// Asks once. An error says only that the state could not be read this time.
     pub async fn poll(&mut self, arm: &Arm, now: Timestamp) -> Result<Poll, Error> {
-        self.deadline = self.deadline.or(now.checked_add(DEADLINE).ok());
+        self.deadline = self.deadline.or(Some(arm.operation_deadline(now)));
         let url = Url::parse(if self.async_url.is_empty() { &self.poll_url } else { &self.async_url }).ok();
-        match url.filter(|url| arm.is_own_origin(url) && self.deadline.is_some_and(|deadline| now < deadline)) {
+        match url.filter(|url| arm.is_own_origin(url) && !self.is_overdue(now)) {
             Some(url) => self.read(&arm.fetch(&url).await?),
             None => Ok(Poll::Lost),
         }

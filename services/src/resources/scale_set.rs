@@ -199,6 +199,14 @@ impl ScaleSet<'_> {
         self.act_on(reconciler, Work::Instances, "delete", ids).await
     }
 
+    /// For instances that are stuck deleting. It is not followed, so that it cannot hold up other work in its turn.
+    pub async fn force_deletes(&self, arm: &Arm, ids: &[String]) -> Result<(), Error> {
+        let url = arm.url(&self.id().with("delete"), COMPUTE_API_VERSION, &[("forceDeletion", "true")])?;
+        let body = Some(json!({"instanceIds": ids}));
+        let write = Write { method: Method::POST, url, body, precondition: Precondition::None };
+        arm.write(&write).await?.success().map(drop)
+    }
+
     async fn act_on(
         &self,
         reconciler: &Reconciler<'_>,

@@ -3,9 +3,11 @@ use crate::support::*;
 #[tokio::test]
 async fn a_name_stays_one_segment_of_the_url() {
     let rig = Rig::start().await;
-    let url = rig.arm.url(&["a/b?c#d%2e", "é"], "1", &[("$filter", "x&y=z")]).unwrap();
-    assert_eq!((url.path(), url.query()), ("/a%2Fb%3Fc%23d%252e/%C3%A9", Some("api-version=1&%24filter=x%26y%3Dz")));
-    assert!(["..", ".", ""].iter().all(|name| rig.arm.url(&["groups", name], "1", &[]).is_err()));
+    let url = rig.arm.url(&["a?c#d%2e", "é"], "1", &[("$filter", "x&y=z")]).unwrap();
+    assert_eq!((url.path(), url.query()), ("/a%3Fc%23d%252e/%C3%A9", Some("api-version=1&%24filter=x%26y%3Dz")));
+    assert!(
+        ["..", ".", "", ".\n.", "a/b", "a\\b"].iter().all(|name| rig.arm.url(&["groups", name], "1", &[]).is_err())
+    );
 }
 
 #[tokio::test]

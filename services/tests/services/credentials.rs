@@ -31,11 +31,16 @@ async fn a_token_that_azure_refuses_is_renewed_from_the_rotated_file() {
 async fn a_refusal_carries_entras_own_words_and_no_secret() {
     let rig = Rig::start().await;
     let arm = rig.azure.client("identity", login(Method::client_secret("hunter2".into())), "AzurePublicCloud").unwrap();
-    let error = arm.sign_in().await.unwrap_err();
-    assert!(
-        error.class == Class::Authentication && error.message.contains("AADSTS") && !error.message.contains("hunter2"),
-        "{error}"
-    );
+    for is_400 in [false, true] {
+        rig.sim.configure(|settings| settings.sign_in_refusal_is_400 = is_400);
+        let error = arm.sign_in().await.unwrap_err();
+        assert!(
+            error.class == Class::Authentication
+                && error.message.contains("AADSTS")
+                && !error.message.contains("hunter2"),
+            "{error}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -58,3 +58,14 @@ fn a_message_keeps_resource_ids_and_loses_signed_urls_and_encoded_data() {
         format!("Value [data removed] of {id} at https://host/operations/1?[query removed] is bad.")
     );
 }
+
+#[test]
+fn no_class_depends_on_a_status_or_a_code_that_is_unconfirmed() {
+    let class = |status, code| read(status, json!({"error": {"code": code, "message": "No."}})).class;
+    for status in [400, 403, 409, 429] {
+        assert_eq!(class(status, "AnotherOperationInProgress"), Class::Conflict);
+        assert_eq!(class(status, "AuthorizationFailed"), Class::Forbidden);
+        assert_eq!(class(status, "ExpiredAuthenticationToken"), Class::Authentication);
+    }
+    assert_eq!([class(401, "Novel"), class(403, "Novel")], [Class::Authentication, Class::Forbidden]);
+}

@@ -13,7 +13,7 @@ fn reply(status: u16, headers: &[(&'static str, &str)], body: Value) -> Reply {
 fn begin(method: Method, first: &Reply) -> Option<ResumeToken> {
     let write =
         Write { method, url: "https://127.0.0.1/thing".parse().unwrap(), body: None, precondition: Precondition::None };
-    ResumeToken::begin(&write, first, jiff::Timestamp::now())
+    ResumeToken::begin(&write, first, jiff::Timestamp::now() + capvmss_services::arm::DEFAULT_OPERATION_TIMEOUT)
         .unwrap()
         .map(|(token, _)| ResumeToken::decode(&token.encode()).unwrap())
 }

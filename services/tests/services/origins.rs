@@ -1,58 +1,26 @@
 //! Whatever a stored token or a reply says, a bearer token goes only to the Resource Manager endpoint.
 
-use std::sync::Arc;
-
-use armsim::tls::LoopbackCertificate;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_URL_SAFE, Engine};
 use capvmss_services::arm::{Method, Poll, Precondition, ResumeToken, Write};
-use parking_lot::Mutex;
-use tokio::task::JoinSet;
-use url::Url;
 
+use crate::server::{Server, query};
 use crate::support::*;
-
-struct Server {
-    url: Url,
-    authority: String,
-    /// For each request, whether it had a bearer token.
-    requests: Arc<Mutex<Vec<bool>>>,
-    _task: JoinSet<()>,
-}
 
 /// Answers with the `link` of the query: as a `nextLink`, as a polling URL, or at `/moved` as a redirect.
 fn repeat_link(request: &Request) -> Response {
-    let mut query = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-    let link = query.find(|(name, _)| name == "link").map(|(_, link)| link.into_owned()).unwrap_or_default();
+    let link = query(request, "link");
     let status = if request.uri().path() == "/moved" { StatusCode::TEMPORARY_REDIRECT } else { StatusCode::OK };
     (status, [("location", link.clone())], json!({"value": [1], "nextLink": link}).to_string()).into_response()
 }
 
-async fn serve() -> Server {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("https://{}", listener.local_addr().unwrap()).parse().unwrap();
-    let (certificate, requests) = (LoopbackCertificate::generate("test").unwrap(), Arc::new(Mutex::new(vec![])));
-    let seen = Arc::clone(&requests);
-    let router = axum::Router::new().fallback(async move |request: Request| {
-        seen.lock().push(request.headers().contains_key("authorization"));
-        repeat_link(&request)
-    });
-    let mut task = JoinSet::new();
-    task.spawn(certificate.serve(listener, router).unwrap());
-    Server { url, authority: certificate.ca, requests, _task: task }
-}
-
 #[tokio::test]
 async fn no_forged_token_link_or_redirect_reaches_another_origin() {
-    let (own, other) = (serve().await, serve().await);
+    let (own, other) = (Server::start(repeat_link).await, Server::start(repeat_link).await);
     // Both are trusted, so that TLS is not what protects the token.
-    let rig = Rig::with(|options| {
-        options.cloud.resource_manager = Some(own.url.clone());
-        options.extra_roots.as_mut().unwrap().extend(format!("{}{}", own.authority, other.authority).bytes());
-    })
-    .await;
+    let rig = own.rig(&[&other]).await;
     let naming = |path: &str, link: &str| rig.arm.url(&[path], "1", &[("link", link)]).unwrap();
     assert_eq!(rig.arm.list::<u8>(naming("list", own.url.as_str())).await.unwrap(), [1, 1]);
     assert_eq!(*own.requests.lock(), [true, true]);
@@ -72,7 +40,8 @@ async fn no_forged_token_link_or_redirect_reaches_another_origin() {
         }
         let write =
             Write { method: Method::DELETE, url: naming("it", &link), body: None, precondition: Precondition::None };
-        let (given, _) = ResumeToken::begin(&write, &rig.arm.write(&write).await.unwrap(), now).unwrap().unwrap();
+        let (given, _) =
+            ResumeToken::begin(&write, &rig.arm.write(&write).await.unwrap(), jiff::Timestamp::MAX).unwrap().unwrap();
         let forged = ["asyncURL", "oplocURL", "pollURL"].map(|field| {
             ResumeToken::decode(&BASE64_URL_SAFE.encode(json!({"token": {field: link}}).to_string())).unwrap()
         });

@@ -1,13 +1,17 @@
-//! Seeded random input for the parsers of resource IDs, resume tokens and error trees.
+//! Seeded random input for the parsers of resource IDs, resume tokens, error trees and rate-limit headers.
 
+use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE, Engine};
 use capvmss_services::arm::{Method, Precondition, Reply, ResumeToken, Write};
 use rand::prelude::*;
 
+use crate::server::{Server, query};
 use crate::support::*;
 
-const PIECES: [&str; 20] =
-    ["a", "Z", "9", "-", "/", ".", "..", "%2e", "%2F", "?", "#", "&", "'", "\"", "\\", " ", "{", "é", "İ", "名"];
+const PIECES: [&str; 22] = [
+    "a", "Z", "9", "-", "/", ".", "..", "%2e", "%2F", "?", "#", "&", "'", "\"", "\\", " ", "{", "é", "İ", "名", "\t",
+    "\n",
+];
 
 fn cases() -> impl Iterator<Item = (u64, StdRng)> {
     (0..1000).map(|seed| (seed, StdRng::seed_from_u64(seed)))
@@ -47,7 +51,7 @@ async fn no_name_changes_the_shape_of_a_url() {
     for (seed, mut random) in cases() {
         let (name, filter) = (text(&mut random, 3), text(&mut random, 8));
         let Ok(url) = rig.arm.url(rig.id("routeTables", &name).segments(), "1", &[("$filter", &filter)]) else {
-            assert!(["", ".", ".."].contains(&name.as_str()), "seed {seed}");
+            assert!(["", ".", ".."].contains(&name.as_str()) || name.contains(['/', '\\', '\t', '\n']), "seed {seed}");
             continue;
         };
         let (parent, last) = url.path().rsplit_once('/').unwrap();
@@ -61,8 +65,11 @@ async fn no_name_changes_the_shape_of_a_url() {
 #[test]
 fn a_resume_token_survives_storage_and_a_damaged_one_is_refused_or_stable() {
     for (seed, mut random) in cases() {
-        let url =
-            format!("https://127.0.0.1/{}?c={}", seed, text(&mut random, 40).replace(|c: char| !c.is_ascii(), ""));
+        let url = format!(
+            "https://127.0.0.1/{}?c={}",
+            seed,
+            text(&mut random, 40).replace(|c: char| !c.is_ascii() || c.is_control(), "")
+        );
         let header = *["azure-asyncoperation", "location"].choose(&mut random).unwrap();
         let headers = [(header.parse().unwrap(), url.parse().unwrap())].into_iter().collect();
         let write =
@@ -112,5 +119,43 @@ fn the_deepest_known_cause_is_found_in_any_tree_and_a_damaged_tree_still_gives_a
 
         let error = Error::from_body(404, None, &damaged(&mut random, tree.to_string().into()));
         assert!(!error.code.is_empty() && error.message.len() <= 2048 && !error.is_absent(), "seed {seed}");
+    }
+}
+
+#[test]
+fn any_retry_after_gives_a_bounded_wait_and_a_number_gives_itself() {
+    for (seed, mut random) in cases() {
+        let (name, unit) =
+            *[("retry-after", 1000), ("retry-after-ms", 1), ("x-ms-retry-after-ms", 1)].choose(&mut random).unwrap();
+        let number: u64 = random.random::<u64>() >> random.random_range(0..64);
+        let wait = |value: &[u8]| {
+            let headers =
+                reqwest::header::HeaderValue::from_bytes(value).ok().map(|value| (name.parse().unwrap(), value));
+            Reply { status: 429, headers: headers.into_iter().collect(), body: vec![] }.retry_after()
+        };
+        let expected = number.saturating_mul(unit).min(3_600_000);
+        assert_eq!(wait(number.to_string().as_bytes()).unwrap().as_millis(), expected.into(), "seed {seed}");
+        for given in [number.to_string(), "Fri, 31 Dec 9999 23:59:59 GMT".into(), format!("-{}", text(&mut random, 4))]
+        {
+            assert!(wait(&damaged(&mut random, given.into())).is_none_or(|wait| wait.as_secs() <= 3600), "seed {seed}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_count_of_remaining_requests_lowers_the_budget_and_anything_else_in_its_place_does_not() {
+    let server = Server::start(|request| {
+        let left = query(request, "left");
+        ([("x-ms-ratelimit-remaining-subscription-reads", left)], "{}").into_response()
+    })
+    .await;
+    let rig = server.rig(&[]).await;
+    for (seed, mut random) in cases().take(200) {
+        let (subscription, is_count) = (seed.to_string(), random.random_bool(0.5));
+        let noise = text(&mut random, 4).replace(|c: char| !c.is_ascii_graphic(), "");
+        let left = if is_count { random.random_range(0..10).to_string() } else { format!("-{noise}") };
+        let url = rig.arm.url(&["subscriptions", &subscription], "1", &[("left", &left)]).unwrap();
+        assert_eq!(rig.arm.fetch(&url).await.unwrap().status, 200);
+        assert_eq!(rig.arm.spare_steps(&subscription) < 50, is_count, "seed {seed}");
     }
 }

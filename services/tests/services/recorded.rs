@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use armsim::recordings::{Exchange, Recording};
+use axum::response::IntoResponse;
+use capvmss_api::market::Usage;
 use capvmss_services::arm::{Poll, Precondition, Reply, Resource, ResumeToken, State, Write};
 use capvmss_services::resources::instance::Instance;
 use capvmss_services::resources::scale_set::Observed;
 
+use crate::server::Server;
 use crate::support::*;
 
 static RECORDINGS: LazyLock<Option<Vec<Recording>>> =
@@ -131,7 +134,7 @@ fn every_recorded_operation_is_followed_to_its_end() {
             let place = format!("{}#{}", recording.name, exchange.number);
             let (method, url) = (exchange.method.parse().unwrap(), exchange.url.clone());
             let write = Write { method, url, body: None, precondition: Precondition::None };
-            let begun = ResumeToken::begin(&write, &reply(exchange), jiff::Timestamp::now()).unwrap();
+            let begun = ResumeToken::begin(&write, &reply(exchange), jiff::Timestamp::MAX).unwrap();
             let named = exchange.headers.get("azure-asyncoperation").or(exchange.headers.get("location"));
             // The reply to a VM's unchanged PUT names no operation, and so the VM itself is polled.
             let polls_itself = place == "virtualmachineclient#12";
@@ -202,4 +205,40 @@ fn every_recorded_error_is_classified() {
         "429 RetryableErrorDueToAnotherOperation is Conflict": 2,
     });
     assert_eq!(json!(seen), expected);
+}
+
+#[tokio::test]
+async fn the_recorded_quotas_are_read() {
+    let Some(recordings) = RECORDINGS.as_deref() else { return };
+    let mut count = 0;
+    for (place, exchange) in all(recordings).filter(|(_, exchange)| exchange.url.path().ends_with("/usages")) {
+        let body = exchange.body.clone();
+        let server = Server::start(move |_| body.clone().into_response()).await;
+        let quota = capvmss_services::usages::quota(&server.rig(&[]).await.arm, SUBSCRIPTION, "eastus").await.unwrap();
+        let usage = |entry: &Value| Usage {
+            name: entry["name"]["value"].as_str().unwrap().into(),
+            used: entry["currentValue"].as_u64().unwrap(),
+            limit: entry["limit"].as_u64().unwrap(),
+        };
+        let usages: Vec<Usage> = exchange.json()["value"].as_array().unwrap().iter().map(usage).collect();
+        assert!(
+            ["cores", "lowPriorityCores", "standardDSv3Family"]
+                .iter()
+                .all(|name| usages.iter().any(|it| it.name == *name))
+        );
+        assert_eq!(quota, usages.into_iter().collect(), "{place}");
+        count += 1;
+    }
+    assert!(count > 0);
+}
+
+#[test]
+fn the_recorded_steps_of_deployments_have_a_state() {
+    let Some(recordings) = RECORDINGS.as_deref() else { return };
+    let steps = bodies(recordings, |type_| type_.ends_with("deployments/operations"));
+    assert!(!steps.is_empty());
+    for (place, step) in steps {
+        let step: Resource = serde_json::from_value(step).unwrap();
+        assert_eq!(step.state() == State::Succeeded, step.provisioning_state() == "Succeeded", "{place}");
+    }
 }

@@ -185,7 +185,7 @@ async fn store(
     let Some(member) = member else { return Ok(()) };
     let failure = |error: &Option<Error>| error.as_ref().map(|error| failure(error, this.pass.now));
     let changed = match (outcome, &task.job) {
-        (Ok(Outcome::Done), Job::CleanUp) => return pool_machines::release(this, member).await,
+        (Ok(Outcome::Done), Job::CleanUp) => return pool_machines::release(this.pass, &member.pool_machine).await,
         (Ok(Outcome::Done), Job::Finish { tags }) => {
             Some(Launch { stage: Stage::Complete, tags: tags.clone(), ..launch.clone() })
         }
