@@ -17,13 +17,14 @@ use crate::{
 
 impl World {
     /// Also returns the fault, if any, that is to damage the reply on its way.
-    pub fn serve_arm(&mut self, request: &Request) -> (Reply, Option<Effect>) {
+    pub fn serve_arm(&mut self, request: &Request, chosen: Option<Effect>) -> (Reply, Option<Effect>) {
         let caller = self.entra.authenticate(request);
-        let (mut limits, mut damage) = (vec![], None);
+        let (mut limits, mut damage) = (vec![], chosen.clone().filter(Effect::damages_reply));
         let result = caller.clone().and_then(|principal| {
             self.charge_arm(request, &principal, &mut limits)?;
             self.charge_provider(request, &mut limits)?;
-            damage = self.faults.fire(request, Effect::damages_reply).map(|(_, effect)| effect);
+            chosen.iter().try_for_each(Effect::refusal)?;
+            damage = damage.take().or_else(|| Some(self.faults.fire(request, Effect::damages_reply)?.1));
             match damage {
                 Some(Effect::Timeout { applied: false, .. }) => Err(ArmError::gateway_timeout()),
                 _ => self.dispatch_with_lag(request),

@@ -1,5 +1,7 @@
 //! Rules that make matching requests fail, stall, lag or page oddly.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -33,10 +35,18 @@ pub enum Effect {
 }
 
 impl Effect {
+    pub(crate) fn refusal(&self) -> ArmResult<()> {
+        let Self::Error { status, code, message, retry_after } = self else { return Ok(()) };
+        Err(ArmError { retry_after: *retry_after, ..ArmError::new(*status, code, message) })
+    }
+
     pub(crate) fn damages_reply(&self) -> bool {
         matches!(self, Self::LostReply | Self::Timeout { .. } | Self::CutBody | Self::MalformedBody)
     }
 }
+
+/// Chooses an error or a damaged reply for an ARM request, from its method, path and body.
+pub type Interceptor = Arc<dyn Fn(&str, &str, &[u8]) -> Option<Effect> + Send + Sync>;
 
 /// Applies `effect` to the ARM and price requests that match. Case is ignored, and an empty pattern matches all.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -199,12 +209,8 @@ impl Faults {
 
     /// The error with which a fault refuses this request.
     pub fn refuse(&mut self, request: &Request) -> ArmResult<()> {
-        match self.fire(request, |effect| matches!(effect, Effect::Error { .. })) {
-            Some((_, Effect::Error { status, code, message, retry_after })) => {
-                Err(ArmError { retry_after, ..ArmError::new(status, &code, message) })
-            }
-            _ => Ok(()),
-        }
+        self.fire(request, |effect| matches!(effect, Effect::Error { .. }))
+            .map_or(Ok(()), |(_, effect)| effect.refusal())
     }
 
     /// The error in which a fault makes this request's operation end.

@@ -125,6 +125,15 @@ impl ArmSim {
         id
     }
 
+    /// Lets `decide` choose an error or a damaged reply for each ARM request, from its method, path and body.
+    pub fn intercept(&self, decide: impl Fn(&Self, &str, &str, &[u8]) -> Option<Effect> + Send + Sync + 'static) {
+        let (url, ca_pem, world) = (self.url.clone(), self.ca_pem.clone(), Arc::downgrade(&self.world));
+        self.world.lock().interceptor = Some(Arc::new(move |method, path, body| {
+            let sim = Self { url: url.clone(), ca_pem: ca_pem.clone(), world: world.upgrade()?, _tasks: None };
+            decide(&sim, method, path, body)
+        }));
+    }
+
     /// How many requests each throttling policy has refused.
     pub fn throttled(&self) -> BTreeMap<String, u64> {
         self.world.lock().throttle.refused.clone()

@@ -206,6 +206,10 @@ impl World {
         }
         let provider = if record.kind.is_network() { "Microsoft.Network" } else { "Microsoft.Compute" };
         let region = format!("{subscription}/providers/{provider}/locations/{}", record.location);
+        if record.kind == Kind::ScaleSet && request.method == "PATCH" && self.settings.patch_answers_accepted {
+            let location = format!("{region}/operations/{id}?monitor=true&{query}");
+            return Reply { status: 202, body: None, ..reply }.header("location", location);
+        }
         let reply = reply.header("azure-asyncoperation", format!("{region}/operations/{id}?{query}"));
         match (reply.status, record.kind.is_network()) {
             (202, true) => reply.header("location", format!("{region}/operationResults/{id}?{query}")),
@@ -215,7 +219,9 @@ impl World {
     }
 
     pub fn poll(&self, request: &Request, id: &str, is_result: bool) -> ArmResult<Reply> {
-        let record = self.operations.records.get(id).ok_or_else(|| ArmError::not_found(&request.path))?;
+        let is_kept = |record: &&Record| record.ended.is_none() || !self.settings.operations_expire;
+        let record =
+            self.operations.records.get(id).filter(is_kept).ok_or_else(|| ArmError::not_found(&request.path))?;
         if request.parameter("c") != Some(&id.repeat(SIGNATURE_REPEATS)) {
             return Err(ArmError::bad_request("InvalidOperationSignature", "The polling URL was altered."));
         }
@@ -228,7 +234,9 @@ impl World {
         }
         let status = match (&record.ended, &record.failure) {
             (None, _) => "InProgress",
-            (_, Some(failure)) if failure.code == "OperationPreempted" => "Canceled",
+            (_, Some(failure)) if failure.code == "OperationPreempted" && !self.settings.preempted_operations_fail => {
+                "Canceled"
+            }
             (_, Some(_)) => "Failed",
             _ => "Succeeded",
         };

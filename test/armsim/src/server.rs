@@ -84,7 +84,9 @@ async fn serve(State(shared): State<Shared>, head: Parts, body: Bytes) -> Respon
     let reply = match (request.method.as_str(), segments.as_slice()) {
         (_, ["_sim", route @ ..]) => control::serve(sim, &request, route).unwrap_or_else(Reply::from),
         ("POST", [tenant, "oauth2", "v2.0", "token"]) => {
-            sim.world.lock().entra.client_credentials(tenant, &request, sim.url(), lifetime)
+            let reply = sim.world.lock().entra.client_credentials(tenant, &request, sim.url(), lifetime);
+            let is_400 = reply.status == 401 && sim.settings().sign_in_refusal_is_400;
+            if is_400 { Reply { status: 400, ..reply } } else { reply }
         }
         ("GET", ["metadata", "identity", "oauth2", "token"]) => {
             sim.world.lock().entra.managed_identity(&request, sim.url(), lifetime)
@@ -97,10 +99,13 @@ async fn serve(State(shared): State<Shared>, head: Parts, body: Bytes) -> Respon
 }
 
 async fn serve_arm(Shared { sim, kubelet }: &Shared, request: &Request) -> Response {
+    // Outside the lock, so that it may steer the simulator.
+    let interceptor = sim.world.lock().interceptor.clone();
+    let chosen = interceptor.and_then(|decide| decide(&request.method, &request.path, &request.body));
     let (reply, damage, deletions, latency) = {
         let mut world = sim.world.lock();
         let known = world.journal.vm_events.len();
-        let (reply, damage) = world.serve_arm(request);
+        let (reply, damage) = world.serve_arm(request, chosen);
         let events = world.journal.vm_events.iter().cloned().enumerate().skip(known);
         let deletions: Vec<(usize, VmEvent)> =
             events.filter(|(_, it)| it.kind == VmEventKind::DeleteAccepted).collect();

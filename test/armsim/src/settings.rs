@@ -41,6 +41,24 @@ pub struct Settings {
     pub force_deletion_leaves_nics: bool,
     /// A failed deployment gives each cause as JSON inside a message.
     pub legacy_deployment_errors: bool,
+    /// The PATCH of a scale set answers 202 with only `Location`.
+    pub patch_answers_accepted: bool,
+    /// An operation's URL answers 404 as soon as it has ended.
+    pub operations_expire: bool,
+    /// A preempted operation's status is `Failed`, and not `Canceled`.
+    pub preempted_operations_fail: bool,
+    /// A scale set's instances that got no capacity vanish, and do not stay as `Failed`.
+    pub failed_allocation_rolls_back: bool,
+    /// Deleting a Flexible set's VM by its own URL leaves the set's capacity.
+    pub direct_delete_keeps_capacity: bool,
+    /// A forced batch delete takes instances that are being deleted already.
+    pub forced_delete_takes_deleting: bool,
+    /// An empty list or `false` in the PUT of a scale set leaves the old value.
+    pub empty_values_are_ignored: bool,
+    /// A Linux computer name prefix may have 15 characters, and not 58.
+    pub short_linux_prefix: bool,
+    /// Entra ID refuses a client with 400, and not 401.
+    pub sign_in_refusal_is_400: bool,
     /// Enforces Azure's request buckets, and reports what is left in them.
     pub throttling: bool,
 }
@@ -66,12 +84,48 @@ impl Default for Settings {
             attached_vms_count_in_capacity: true,
             force_deletion_leaves_nics: false,
             legacy_deployment_errors: false,
+            patch_answers_accepted: false,
+            operations_expire: false,
+            preempted_operations_fail: false,
+            failed_allocation_rolls_back: false,
+            direct_delete_keeps_capacity: false,
+            forced_delete_takes_deleting: false,
+            empty_values_are_ignored: false,
+            short_linux_prefix: false,
+            sign_in_refusal_is_400: false,
             throttling: false,
         }
     }
 }
 
 impl Settings {
+    /// Takes the other side on each point where Azure varies or is undocumented, but for `short_linux_prefix`,
+    /// which refuses most pools.
+    pub fn contrary() -> Self {
+        Self {
+            upper_case_groups: true,
+            shuffle_lists: true,
+            capacity_lag_ms: Some(1000),
+            instance_delete_raises_etag: true,
+            reuse_instance_ids: true,
+            inactive_instance_fails_batch: false,
+            flexible_model_limit: true,
+            disks_inherit_tags: true,
+            attached_vms_count_in_capacity: false,
+            force_deletion_leaves_nics: true,
+            legacy_deployment_errors: true,
+            patch_answers_accepted: true,
+            operations_expire: true,
+            preempted_operations_fail: true,
+            failed_allocation_rolls_back: true,
+            direct_delete_keeps_capacity: true,
+            forced_delete_takes_deleting: true,
+            empty_values_are_ignored: true,
+            sign_in_refusal_is_400: true,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn scaled(&self, azure_seconds: u32) -> Duration {
         let seconds = f64::from(azure_seconds) * self.time_scale;
         Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT)

@@ -23,7 +23,7 @@ use anyhow::{Context, Result};
 use armsim::ArmSim;
 pub use azure::{CLIENT_ID, CLIENT_SECRET, IDENTITY_CLIENT_ID, SUBSCRIPTION_ID, TENANT_ID};
 pub use options::{Options, Pace};
-pub use proxy::{KubernetesWrite, Proxy};
+pub use proxy::{Fate, KubernetesWrite, Proxy};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -127,6 +127,11 @@ impl Sandbox {
     pub async fn restart_manager(&self, args: &[&str]) -> Result<()> {
         self.kill_manager();
         self.provider.start(&self.workspace, args).await
+    }
+
+    /// Kills the management API server, and returns when it is back.
+    pub async fn restart_api_server(&self) -> Result<()> {
+        self.workspace.processes.restart("management-apiserver").await
     }
 
     /// The manager's output, over all restarts.

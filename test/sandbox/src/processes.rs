@@ -28,6 +28,8 @@ const START_ATTEMPTS: usize = 4;
 pub struct Processes {
     watchdog: Child,
     servers: Mutex<BTreeMap<String, Child>>,
+    /// How each server was last started, and its probe.
+    recipes: Mutex<BTreeMap<String, (Command, reqwest::RequestBuilder)>>,
     logs: PathBuf,
 }
 
@@ -48,7 +50,7 @@ impl Processes {
             .stderr(Stdio::null())
             .spawn()
             .context("starting sh")?;
-        Ok(Self { watchdog, servers: Mutex::default(), logs })
+        Ok(Self { watchdog, servers: Mutex::default(), recipes: Mutex::default(), logs })
     }
 
     pub fn log(&self, name: &str) -> PathBuf {
@@ -92,6 +94,7 @@ impl Processes {
             command.args(args).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
             let child = command.spawn().with_context(|| format!("starting {}", program.display()))?;
             self.servers.lock().insert(name.into(), child);
+            self.recipes.lock().extend(probe.try_clone().map(|probe| (name.into(), (command, probe))));
             let Err(error) = self.wait_until_ready(name, probe).await else { return Ok(ports[0]) };
             self.kill(name);
             let output = fs::read(self.log(name))?;
@@ -102,6 +105,18 @@ impl Processes {
             }
         }
         bail!("{name} lost its ports to another program {START_ATTEMPTS} times")
+    }
+
+    /// Kills a server, and starts it again on the same ports.
+    pub async fn restart(&self, name: &str) -> Result<()> {
+        self.kill(name);
+        let probe = {
+            let mut recipes = self.recipes.lock();
+            let (command, probe) = recipes.get_mut(name).with_context(|| format!("{name} was never started"))?;
+            self.servers.lock().insert(name.into(), command.spawn()?);
+            probe.try_clone().context("has a probe that cannot be repeated")?
+        };
+        self.wait_until_ready(name, probe).await.with_context(|| format!("restarting {name}"))
     }
 
     async fn wait_until_ready(&self, name: &str, probe: reqwest::RequestBuilder) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Stands between the provider and the management API server, to record its writes and to make its caches stale.
+//! Stands between the provider and the management API server, to record and disturb its writes and to delay watches.
 
 use std::{collections::HashMap, net::Ipv4Addr, sync::Arc, time::Duration};
 
@@ -26,7 +26,21 @@ pub struct KubernetesWrite {
     pub status: u16,
 }
 
+/// What becomes of a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Pass,
+    /// It is not applied, and gets 503.
+    Refuse,
+    /// It is applied, and gets 504.
+    LoseReply,
+}
+
+/// Takes a write's method, path and body.
+type Interceptor = Arc<dyn Fn(&str, &str, &[u8]) -> Fate + Send + Sync>;
+
 struct Shared {
+    interceptor: Mutex<Option<Interceptor>>,
     upstream: String,
     http: reqwest::Client,
     writes: Mutex<Vec<KubernetesWrite>>,
@@ -45,7 +59,13 @@ impl Proxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("https://{}", listener.local_addr()?);
         let (upstream, http) = (upstream.to_owned(), workspace.http.clone());
-        let shared = Arc::new(Shared { upstream, http, writes: Mutex::default(), delays: Mutex::default() });
+        let shared = Arc::new(Shared {
+            interceptor: Mutex::default(),
+            upstream,
+            http,
+            writes: Mutex::default(),
+            delays: Mutex::default(),
+        });
         let router = Router::new().fallback(forward).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         let mut server = JoinSet::new();
         server.spawn(workspace.certificate.serve(listener, router)?);
@@ -58,6 +78,11 @@ impl Proxy {
 
     pub fn writes(&self) -> Vec<KubernetesWrite> {
         self.shared.writes.lock().clone()
+    }
+
+    /// Lets `decide` choose the fate of each write from its method, path and body.
+    pub fn intercept(&self, decide: impl Fn(&str, &str, &[u8]) -> Fate + Send + Sync + 'static) {
+        *self.shared.interceptor.lock() = Some(Arc::new(decide));
     }
 
     /// Holds back the watch events of a resource, such as `machines`, until released. GET and LIST still pass.
@@ -77,6 +102,11 @@ impl Proxy {
 
 async fn forward(State(shared): State<Arc<Shared>>, head: Parts, body: Bytes) -> Response {
     let Parts { method, uri, mut headers, .. } = head;
+    let interceptor = shared.interceptor.lock().clone().filter(|_| !method.is_safe());
+    let fate = interceptor.map_or(Fate::Pass, |decide| decide(method.as_str(), uri.path(), &body));
+    if fate == Fate::Refuse {
+        return StatusCode::SERVICE_UNAVAILABLE.into_response();
+    }
     headers.remove(header::HOST);
     let target = format!("{}{}", shared.upstream, uri.path_and_query().map_or("/", |target| target.as_str()));
     let request = shared.http.request(method.clone(), target).headers(headers).body(body);
@@ -95,6 +125,9 @@ async fn forward(State(shared): State<Arc<Shared>>, head: Parts, body: Bytes) ->
         Some(reply)
     });
     let Ok(Some(reply)) = sent.await else { return StatusCode::BAD_GATEWAY.into_response() };
+    if fate == Fate::LoseReply {
+        return StatusCode::GATEWAY_TIMEOUT.into_response();
+    }
     let (status, mut headers) = (reply.status(), reply.headers().clone());
     headers.remove(header::TRANSFER_ENCODING);
     (status, headers, relay(shared, reply, watched)).into_response()

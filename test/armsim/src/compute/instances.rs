@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{UPDATE_SECONDS, check_not_deleting, flexible, launch::Launch, render, view, vms, zones};
+use super::{UPDATE_SECONDS, check_not_deleting, flexible, is_forced, launch::Launch, render, view, vms, zones};
 use crate::{
     error::{ArmError, ArmResult},
     journal::VmEventKind,
@@ -13,7 +13,7 @@ use crate::{
     network,
     route::{Address, Kind, last_segment},
     schema,
-    world::{Resource, World},
+    world::{Power, Resource, World},
 };
 
 /// An instance's resource ID, and the `vmId` that tells it from a later one under the same ID.
@@ -191,6 +191,11 @@ pub fn finish_creating(world: &mut World, members: &[Member], injected: Option<A
         if member.find(world).is_some_and(|instance| !instance.is_deleting()) {
             let failure = injected.clone().or_else(|| world.start_vm(&member.id).err());
             world.conclude(&member.id, failure.as_ref());
+            let got_no_host =
+                injected.is_none() && member.find(world).is_some_and(|it| it.hidden.power == Power::NeverStarted);
+            if got_no_host && world.settings.failed_allocation_rolls_back {
+                vanish(world, &member.id);
+            }
             first = first.or(failure);
         }
     }
@@ -259,7 +264,8 @@ fn named(world: &World, request: &Request, address: &Address, is_strict: bool) -
     let mut members = vec![];
     for number in body["instanceIds"].items().iter().map(Json::text) {
         let id = if set.is_flexible() { flexible::vm_id(set, number) } else { instance_id(set, number) };
-        match world.get(&id).filter(|instance| instance.is_member_of(set.id()) && !instance.is_deleting()) {
+        let takes_deleting = is_forced(request) && world.settings.forced_delete_takes_deleting;
+        match world.get(&id).filter(|it| it.is_member_of(set.id()) && (takes_deleting || !it.is_deleting())) {
             Some(instance) => members.push(Member::of(instance)),
             None if number == "*" => members.extend(active(world, set.id()).map(Member::of)),
             None if is_strict => return Err(not_active(number)),
@@ -288,9 +294,15 @@ pub fn delete_directly(world: &mut World, request: &Request, set: &str, vm: &Res
         world.operations.preempt(vm.id());
     }
     world.mark_deleting(vm.id());
-    recount(world, &set);
+    let keeps_capacity = world.settings.direct_delete_keeps_capacity;
+    if !keeps_capacity {
+        recount(world, &set);
+    }
     world.begin(request, vm, seconds, Reply::empty(202), move |world, failure| {
-        finish_deleting(world, &set, &members, failure.as_ref());
+        match failure {
+            None if keeps_capacity => vms::remove(world, &members[0].id),
+            _ => finish_deleting(world, &set, &members, failure.as_ref()),
+        }
         failure
     })
 }

@@ -100,6 +100,9 @@ fn merged(
     if !is_patch && given["identity"].is_object() {
         resource.body["identity"].remove_field("userAssignedIdentities");
     }
+    if existing.is_some() && !is_patch && address.kind == Kind::ScaleSet && world.settings.empty_values_are_ignored {
+        drop_empty_values(&mut given["properties"], resource.properties());
+    }
     merge(&mut resource.body, &given);
     drop_nulls(&mut resource.body);
     world.assign_identities(&mut resource.body)?;
@@ -108,6 +111,14 @@ fn merged(
         resource.hidden.principal_since = Some(Instant::now());
     }
     Ok((resource, existing.cloned()))
+}
+
+/// Drops each empty list or `false` that would replace a value of `old`.
+fn drop_empty_values(given: &mut Value, old: &Value) {
+    let Some(fields) = given.as_object_mut() else { return };
+    let is_empty = |value: &Value| *value == false || value.as_array().is_some_and(Vec::is_empty);
+    fields.retain(|name, value| !is_empty(value) || old[name].is_null());
+    fields.iter_mut().for_each(|(name, value)| drop_empty_values(value, &old[name]));
 }
 
 fn check_not_deleting(resource: &Resource) -> ArmResult<()> {

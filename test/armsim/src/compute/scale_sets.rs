@@ -119,6 +119,9 @@ fn complete_profile(world: &World, set: &mut Resource) -> ArmResult<()> {
     if profile["osProfile"]["computerNamePrefix"].is_null() {
         return Err(missing("virtualMachineProfile.osProfile.computerNamePrefix"));
     }
+    if world.settings.short_linux_prefix && profile["osProfile"]["computerNamePrefix"].text().len() > 15 {
+        return Err(ArmError::invalid_parameter("computerNamePrefix", "The computerNamePrefix is over 15 characters."));
+    }
     if !profile["storageProfile"]["osDisk"]["name"].is_null() {
         return Err(ArmError::invalid_parameter("osDisk.name", "Parameter 'osDisk.name' is not allowed."));
     }
