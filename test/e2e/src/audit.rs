@@ -6,12 +6,14 @@ use anyhow::{Result, bail, ensure};
 use armsim::{ArmSim, VmEventKind};
 use serde_json::Value;
 
-use crate::{condition, items, text};
+use crate::{check_write, condition, items, text};
 
 #[derive(Default)]
 pub struct Audit {
     /// The VM behind each provider ID that the pool has listed.
     listed: HashMap<String, String>,
+    /// How many of the writes to Azure have been held to Microsoft's schemas.
+    validated: usize,
     /// Cluster API drains nothing while it deletes a whole cluster.
     pub expects_drains: bool,
     pub removed_outside: Vec<String>,
@@ -37,7 +39,10 @@ impl Audit {
 
         let events = azure.vm_events();
         let set = format!("/virtualMachineScaleSets/{set_name}");
-        let writes: Vec<_> = azure.writes().into_iter().filter(|write| write.status < 300).collect();
+        let mut writes = azure.writes();
+        writes.iter().skip(self.validated).try_for_each(check_write)?;
+        self.validated = writes.len();
+        writes.retain(|write| write.status < 300);
         for write in writes.iter().filter(|write| write.path.ends_with(&set) && write.method != "DELETE") {
             ensure!(write.if_match.is_some() || write.if_none_match.is_some(), "an unconditional write: {write:?}");
         }

@@ -93,8 +93,7 @@ impl<'a> Cluster<'a> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let found = probe().await.with_context(|| format!("while waiting until {what}"))?;
-            let pool = self.azure_pool().await?;
-            self.audit.lock().await.check(self.sandbox.armsim(), &self.set, &pool)?;
+            self.audit().await?;
             match found {
                 Some(found) => return Ok(found),
                 None if Instant::now() > deadline => {
@@ -103,6 +102,11 @@ impl<'a> Cluster<'a> {
                 None => tokio::time::sleep(Duration::from_millis(250)).await,
             }
         }
+    }
+
+    pub async fn audit(&self) -> Result<()> {
+        let pool = self.azure_pool().await?;
+        self.audit.lock().await.check(self.sandbox.armsim(), &self.set, &pool)
     }
 
     pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
@@ -127,30 +131,30 @@ impl<'a> Cluster<'a> {
 
     /// Waits until Azure, the provider, Cluster API and the workload cluster all show this many ready workers.
     pub async fn settled(&self, workers: usize) -> Result<()> {
-        self.until(&format!("the pool has settled at {workers}"), async || {
-            let pool = self.azure_pool().await?;
-            let ready = condition(&pool, "Ready");
-            let pool_is_settled = ready["status"] == "True"
-                && ready["observedGeneration"] == pool["metadata"]["generation"]
-                && ["replicas", "readyReplicas"].iter().all(|count| pool["status"][count] == workers);
-            if !pool_is_settled {
-                return Ok(false);
-            }
-            let (machine_pool, nodes) = (self.objects.get("MachinePool", &self.pool).await?, self.nodes().await?);
-            let takes_pods = |node: &Value| {
-                condition(node, "Ready")["status"] == "True" && items(&node["spec"]["taints"]).is_empty()
-            };
-            let counts = [
-                self.instances().len(),
-                self.machines().await?.len(),
-                items(&pool["spec"]["providerIDList"]).len(),
-                nodes.len(),
-            ];
-            Ok(counts == [workers; 4]
-                && nodes.iter().all(takes_pods)
-                && machine_pool["status"]["readyReplicas"].as_u64().unwrap_or(0) == workers as u64)
-        })
-        .await
+        self.until(&format!("the pool has settled at {workers}"), async || self.is_settled(workers).await).await
+    }
+
+    pub async fn is_settled(&self, workers: usize) -> Result<bool> {
+        let pool = self.azure_pool().await?;
+        let ready = condition(&pool, "Ready");
+        let pool_is_settled = ready["status"] == "True"
+            && ready["observedGeneration"] == pool["metadata"]["generation"]
+            && ["replicas", "readyReplicas"].iter().all(|count| pool["status"][count] == workers);
+        if !pool_is_settled {
+            return Ok(false);
+        }
+        let (machine_pool, nodes) = (self.objects.get("MachinePool", &self.pool).await?, self.nodes().await?);
+        let takes_pods =
+            |node: &Value| condition(node, "Ready")["status"] == "True" && items(&node["spec"]["taints"]).is_empty();
+        let counts = [
+            self.instances().len(),
+            self.machines().await?.len(),
+            items(&pool["spec"]["providerIDList"]).len(),
+            nodes.len(),
+        ];
+        Ok(counts == [workers; 4]
+            && nodes.iter().all(takes_pods)
+            && machine_pool["status"]["readyReplicas"].as_u64().unwrap_or(0) == workers as u64)
     }
 
     pub async fn scale(&self, workers: usize) -> Result<()> {
@@ -234,7 +238,7 @@ impl<'a> Cluster<'a> {
 
     /// Call before deleting the Cluster in another way than [`Self::delete`].
     pub async fn expect_no_drains(&self) -> Result<()> {
-        self.until("the history is audited", async || Ok(true)).await?;
+        self.audit().await?;
         self.audit.lock().await.expects_drains = false;
         Ok(())
     }
@@ -247,12 +251,13 @@ impl<'a> Cluster<'a> {
 
     /// Waits until Kubernetes holds nothing of the cluster.
     pub async fn gone(&self) -> Result<()> {
-        self.until("the cluster is gone", async || {
-            Ok(self.objects.get("Cluster", &self.name).await?.is_null()
-                && self.all_objects().await?.is_empty()
-                && self.nodes().await?.is_empty())
-        })
-        .await
+        self.until("the cluster is gone", async || self.is_gone().await).await
+    }
+
+    pub async fn is_gone(&self) -> Result<bool> {
+        Ok(self.objects.get("Cluster", &self.name).await?.is_null()
+            && self.all_objects().await?.is_empty()
+            && self.nodes().await?.is_empty())
     }
 
     async fn all_objects(&self) -> Result<Vec<(&str, Value)>> {
@@ -268,7 +273,7 @@ impl<'a> Cluster<'a> {
         Ok(all)
     }
 
-    async fn diagnosis(&self) -> Result<String> {
+    pub async fn diagnosis(&self) -> Result<String> {
         let describe = |(kind, object): &(&str, Value)| {
             let ready = condition(object, "Ready");
             format!(

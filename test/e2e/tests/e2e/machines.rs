@@ -4,26 +4,6 @@ use crate::support::*;
 
 const WAYS: [&str; 2] = ["Direct", "Deployment"];
 
-/// A Machine that joins with the pool's bootstrap data.
-async fn add_machine(cluster: &Cluster<'_>, name: &str, edit: &Value) -> Result<()> {
-    let mut spec = json!({"vmSize": "Standard_D4s_v3", "osDisk": {}});
-    e2e::merge(&mut spec, edit);
-    let metadata = json!({"name": name, "labels": {"cluster.x-k8s.io/cluster-name": cluster.name}});
-    let group = "infrastructure.cluster.x-k8s.io";
-    let machine = json!({"clusterName": cluster.name, "version": "v1.34.3",
-        "bootstrap": {"dataSecretName": cluster.pool},
-        "infrastructureRef": {"apiGroup": group, "kind": "AzureMachine", "name": name}});
-    for (version, kind, spec) in
-        [(format!("{group}/v1beta1"), "AzureMachine", spec), ("cluster.x-k8s.io/v1beta2".into(), "Machine", machine)]
-    {
-        cluster
-            .objects
-            .create(&json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}))
-            .await?;
-    }
-    Ok(())
-}
-
 async fn ready(cluster: &Cluster<'_>, name: &str) -> Result<Value> {
     cluster.reason("AzureMachine", name, "Ready", "Ready").await?;
     let has_node = async || Ok(cluster.objects.get("Machine", name).await?["status"]["nodeRef"].is_object());

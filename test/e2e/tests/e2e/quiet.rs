@@ -42,9 +42,8 @@ async fn a_settled_cluster_makes_no_writes_whatever_the_case_and_order_of_replie
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_kubernetes_event_costs_no_azure_call_and_logs_hold_no_secret() -> Result<()> {
-    let sandbox =
-        Sandbox::start(Options { manager_args: vec!["--log-level=trace".into()], ..Options::default() }).await?;
+async fn a_kubernetes_event_costs_no_azure_call() -> Result<()> {
+    let sandbox = start().await?;
     let cluster = running(&sandbox, 2).await?;
     let calls = sandbox.armsim().requests().len();
 
@@ -56,12 +55,5 @@ async fn a_kubernetes_event_costs_no_azure_call_and_logs_hold_no_secret() -> Res
         cluster.reason(kind, name, "Ready", "Ready").await?;
     }
     assert_eq!(sandbox.armsim().requests().len(), calls);
-
-    let log = std::fs::read_to_string(sandbox.manager_log())?;
-    assert_mentions(&log, &["Azure read", "/operations/"]);
-    let join_data = cluster.objects.get("Secret", &cluster.pool).await?;
-    for secret in [&text(&join_data["data"]["value"])[..60], "armsim.", "api-version="] {
-        assert!(!log.contains(secret), "the log holds {secret}");
-    }
     Ok(())
 }

@@ -56,6 +56,26 @@ pub async fn in_both_modes(
     tokio::try_join!(play("uni", ""), play("flex", "flexible")).map(drop)
 }
 
+/// A Machine that joins with the pool's bootstrap data.
+pub async fn add_machine(cluster: &Cluster<'_>, name: &str, edit: &Value) -> Result<()> {
+    let mut spec = json!({"vmSize": "Standard_D4s_v3", "osDisk": {}});
+    e2e::merge(&mut spec, edit);
+    let metadata = json!({"name": name, "labels": {"cluster.x-k8s.io/cluster-name": cluster.name}});
+    let group = "infrastructure.cluster.x-k8s.io";
+    let machine = json!({"clusterName": cluster.name, "version": "v1.34.3",
+        "bootstrap": {"dataSecretName": cluster.pool},
+        "infrastructureRef": {"apiGroup": group, "kind": "AzureMachine", "name": name}});
+    for (version, kind, spec) in
+        [(format!("{group}/v1beta1"), "AzureMachine", spec), ("cluster.x-k8s.io/v1beta2".into(), "Machine", machine)]
+    {
+        cluster
+            .objects
+            .create(&json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}))
+            .await?;
+    }
+    Ok(())
+}
+
 /// Waits until none of these VMs is left and the pool has settled.
 pub async fn replaced(cluster: &Cluster<'_>, old: &[String], workers: usize) -> Result<()> {
     cluster
@@ -212,4 +232,30 @@ pub fn missing(expected: &Value, actual: &Value, path: &str) -> Vec<String> {
 #[track_caller]
 pub fn assert_has(actual: &Value, expected: Value) {
     assert_eq!(missing(&expected, actual, ""), Vec::<String>::new());
+}
+
+/// The size of a scenario: the full one under `make soak`.
+pub fn scaled(in_ci: usize, in_soak: usize) -> usize {
+    if std::env::var_os("SOAK").is_some() { in_soak } else { in_ci }
+}
+
+/// The objects of one more Uniform pool, which joins with the bootstrap data of the cluster's first.
+pub fn extra_pool(cluster: &Cluster, name: &str, workers: usize) -> [Value; 2] {
+    let group = "infrastructure.cluster.x-k8s.io";
+    let machine = json!({"clusterName": cluster.name, "version": "v1.34.3", "bootstrap": {"dataSecretName": cluster.pool},
+        "infrastructureRef": {"apiGroup": group, "kind": "AzureMachinePool", "name": name}});
+    let metadata = json!({"name": name, "namespace": cluster.objects.namespace});
+    let key = &cluster.sandbox.env()["AZURE_SSH_PUBLIC_KEY_B64"];
+    [
+        json!({"apiVersion": format!("{group}/v1beta1"), "kind": "AzureMachinePool", "metadata": metadata, "spec":
+            {"location": "eastus", "template": {"vmSize": "Standard_D2s_v3", "osDisk": {}, "sshPublicKey": key}}}),
+        json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachinePool", "metadata": metadata, "spec":
+            {"clusterName": cluster.name, "replicas": workers, "template": {"spec": machine}}}),
+    ]
+}
+
+/// The notes of the Events with this reason.
+pub async fn events(cluster: &Cluster<'_>, reason: &str) -> Result<Vec<String>> {
+    let all = cluster.objects.list("Event", "").await?;
+    Ok(all.iter().filter(|event| event["reason"] == reason).map(|event| text(&event["message"]).to_owned()).collect())
 }
