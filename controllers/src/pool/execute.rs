@@ -116,15 +116,9 @@ async fn write_to_azure(
         }
         Action::UpdateInPlace => {
             let (model, observed) = (model()?, observed()?);
-            let (reason, note) = match (observed.revision(), model.unapplied_fields(&observed.set).join(", ")) {
-                (Some(_), _) => ("Updating", "Updating the scale set's tags or zones".to_owned()),
-                (None, fields) if fields.is_empty() => ("Adopted", "Adopted the scale set as it is".to_owned()),
-                (None, fields) => (
-                    "Adopted",
-                    format!(
-                        "Adopted the scale set as it is. It differs from the spec in {fields}, until the next rollout"
-                    ),
-                ),
+            let (reason, note) = match observed.revision() {
+                Some(_) => ("Updating", "Updating the scale set's tags or zones".to_owned()),
+                None => ("Adopted", model.adoption_note(observed)),
             };
             (set.update_in_place(reconciler, model, &observed.set).await, reason, note)
         }

@@ -80,7 +80,7 @@ impl Instance {
 }
 
 pub(super) fn hardware(size: &str, image: &serde_json::Value) -> String {
-    let image = super::vm_profile::image_of(image);
+    let image = super::vm_profile::image_of(image, false);
     json::digest(&json::compact(&(size, image)).to_string().to_lowercase())
 }
 

@@ -45,7 +45,14 @@ impl Observed {
     }
 
     pub fn image(&self) -> Option<Image> {
-        vm_profile::image_of(&self.set.at(PROFILE)["storageProfile"]["imageReference"])
+        let has_plan = self.set.at("/plan").is_object();
+        vm_profile::image_of(&self.set.at(PROFILE)["storageProfile"]["imageReference"], has_plan)
+    }
+
+    /// How many instances have another size or image than the model. The Go provider replaces none for its size.
+    pub fn instances_unlike_model(&self) -> usize {
+        let hardware = self.hardware();
+        self.instances.values().filter(|instance| instance.hardware != hardware).count()
     }
 
     pub fn is_spot(&self) -> bool {
@@ -60,9 +67,12 @@ impl Observed {
     /// Tells the instances that may be on an older model and have the latest one's size and image. One that was
     /// adopted with another would be restarted or reimaged by it.
     pub fn can_take_latest_model(&self) -> impl Fn(&Instance) -> bool + use<> {
-        let hardware =
-            instance::hardware(self.set.text("/sku/name"), &self.set.at(PROFILE)["storageProfile"]["imageReference"]);
+        let hardware = self.hardware();
         move |instance| instance.has_latest_model != Some(true) && instance.hardware == hardware
+    }
+
+    fn hardware(&self) -> String {
+        instance::hardware(self.set.text("/sku/name"), &self.set.at(PROFILE)["storageProfile"]["imageReference"])
     }
 
     fn tag(&self, name: &str) -> Option<String> {

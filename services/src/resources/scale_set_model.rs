@@ -7,6 +7,7 @@ use capvmss_api::json::compact;
 use capvmss_api::{BootDiagnosticsStorage, NetworkInterface, Problems, storage_type};
 use serde_json::{Value, json};
 
+use super::scale_set_listing::Observed;
 use super::vm_profile::{
     SYSTEM_IDENTITY, extension_properties, identity_body, image_reference, ipv6_configuration, scheduled_events,
 };
@@ -284,6 +285,19 @@ impl Model {
             ),
         ];
         changes.into_iter().filter(|(_, changed)| *changed).map(|(field, _)| field)
+    }
+
+    /// Tells a user what adopting a set of the Go provider's leaves undone.
+    pub fn adoption_note(&self, live: &Observed) -> String {
+        let mut note = "Adopted the scale set as it is".to_owned();
+        let (fields, unlike) = (self.unapplied_fields(&live.set), live.instances_unlike_model());
+        if !fields.is_empty() {
+            note += &format!(". It differs from the spec in {}, until the next rollout", fields.join(", "));
+        }
+        if unlike > 0 {
+            note += &format!(". {unlike} of its instances keep another size or image until they are replaced");
+        }
+        note
     }
 
     /// The fields in which a set that the Go provider made differs from its spec, since it left edits unapplied.

@@ -235,7 +235,7 @@ pub(super) fn image_reference(image: &Image) -> Value {
 }
 
 /// The inverse of [`image_reference`].
-pub(super) fn image_of(reference: &Value) -> Option<Image> {
+pub(super) fn image_of(reference: &Value, has_plan: bool) -> Option<Image> {
     let text = |name: &str| reference[name].as_str().map(str::to_owned);
     if let Some(id) = text("communityGalleryImageId") {
         let [_, _, gallery, _, name, _, version] =
@@ -248,7 +248,8 @@ pub(super) fn image_of(reference: &Value) -> Option<Image> {
     }
     let (publisher, offer, sku, version) = (text("publisher")?, text("offer")?, text("sku")?, text("version")?);
     Some(Image {
-        marketplace: Some(MarketplaceImage { publisher, offer, sku, version, third_party_image: None }),
+        // Always stated, or the API server's default would make a stored status differ from this for ever.
+        marketplace: Some(MarketplaceImage { publisher, offer, sku, version, third_party_image: Some(has_plan) }),
         ..Image::default()
     })
 }

@@ -39,8 +39,7 @@ async fn every_recorded_cluster_gets_ready_workers_and_the_go_providers_resource
             all.delete("Cluster", &case.name).await?;
         }
         for case in batch {
-            let is_gone = async || Ok(all.get("Cluster", &case.name).await?.is_null());
-            case.cluster(sandbox).until(&format!("{} is gone", case.name), is_gone).await?;
+            case.gone(&recordings).await?;
         }
         assert_eq!(sandbox.armsim().resources(), before);
     }

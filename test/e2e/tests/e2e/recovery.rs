@@ -173,7 +173,7 @@ async fn a_set_with_no_revision_and_an_older_default_image_is_adopted_as_it_is()
     sandbox.armsim().outside(
         "PATCH",
         &format!("{}?api-version=2024-07-01", text(&set["id"])),
-        Some(&json!({"tags": set["tags"]})),
+        Some(&json!({"tags": set["tags"], "sku": {"name": "Standard_D8s_v3"}})),
     )?;
     for kind in ["AzureMachinePool", "AzureMachinePoolMachine"] {
         for object in cluster.objects.list(kind, "").await? {
@@ -191,7 +191,7 @@ async fn a_set_with_no_revision_and_an_older_default_image_is_adopted_as_it_is()
     );
     assert_mentions(
         &sandbox.kubectl(&["events", "--for=azuremachinepool/test-workers"]).await?,
-        &["Adopted", "differs from the spec in osDisk,"],
+        &["Adopted", "differs from the spec in vmSize, osDisk,", "2 of its instances keep another size"],
     );
     cluster.edit_pool(json!({"template": {"vmSize": "Standard_D4s_v3"}})).await?;
     replaced(&cluster, &vms, 2).await?;

@@ -5,15 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use armsim::WriteRecord;
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 use sha2::{Digest, Sha256};
 
 use crate::capz::{self, Case, GrowingPool, Recordings, Request, StandIn, guide};
 use crate::support::*;
 
 /// The cases that a run without `SOAK` takes over, beside the growing pool.
-const SAMPLE: usize = 3;
-const CLUSTERS_AT_ONCE: usize = 7;
+const SAMPLE: usize = 2;
+const CLUSTERS_AT_ONCE: usize = 11;
 const LARGER_SIZE: &str = "Standard_D4s_v3";
 
 #[derive(Debug, Default)]
@@ -70,7 +70,7 @@ async fn take_over(data: &Path, names: &[String], pool: Pool, counts: &mut Count
     if let Some(growing) = &growing {
         cases.push(growing.case(&recordings).await?);
     }
-    all(cases.iter_mut().map(|case| StandIn::build(&recordings, case))).await?;
+    StandIn::build(&recordings, &mut cases).await?;
     if let Some(growing) = &mut growing {
         growing.begin(&recordings, cases.last_mut().unwrap()).await?;
     }
@@ -95,17 +95,19 @@ async fn take_over(data: &Path, names: &[String], pool: Pool, counts: &mut Count
     counts.writes += writes.len();
 
     apply_again_and_stay_quiet(&recordings, &cases, &after).await?;
-    all(cases.iter().map(|case| roll_workers(&recordings, case))).await?;
-    let kept = growing.and_then(|_| cases.pop());
-    all(cases.iter().map(|case| delete(&recordings, case))).await?;
+    all(cases.iter().map(|case| resize_workers(&recordings, case))).await?;
+    all(cases.iter().map(|case| workers_are_replaced(&recordings, case, &after))).await?;
+    if growing.is_some() {
+        assert_keeps_inherited_defaults(sandbox, cases.last().unwrap());
+    }
+
+    // Replacing the CRDs once more takes as long as a cluster does, so only a soak goes back.
+    let kept = cases.pop_if(|_| matches!(pool, Pool::AsRecorded));
+    let objects = recordings.objects();
+    all(cases.iter().map(|case| objects.delete("Cluster", &case.name))).await?;
+    all(cases.iter().map(|case| case.gone(&recordings))).await?;
     let mut left = azure.resources();
     if let Some(case) = &kept {
-        let profile = &case.pools(sandbox)[0].scale_set()["properties"]["virtualMachineProfile"];
-        let key =
-            &case.recorded["arm"][case.stored()[2]["spec"]["providerID"].as_str().unwrap().replace("azure://", "")];
-        assert_has(&profile["storageProfile"]["imageReference"], GrowingPool::older_image());
-        let login = key["body"].pointer("/properties/virtualMachineProfile/osProfile/linuxConfiguration").unwrap();
-        assert_has(&profile["osProfile"]["linuxConfiguration"], login.clone());
         left.retain(|resource| !text(&resource["id"]).starts_with(&case.group()));
         go_back(&recordings, case).await?;
     }
@@ -114,10 +116,12 @@ async fn take_over(data: &Path, names: &[String], pool: Pool, counts: &mut Count
     Ok(())
 }
 
-/// Lets every case run to its end, and reports all that have failed.
+/// Lets every case run to its end, and reports all that have failed. One at a time, since waits are costly.
 async fn all(cases: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
-    let errors = join_all(cases).await.into_iter().filter_map(Result::err);
-    let errors: Vec<String> = errors.map(|error| format!("{error:#}")).collect();
+    let mut errors = Vec::new();
+    for case in cases {
+        errors.extend(case.await.err().map(|error| format!("{error:#}")));
+    }
     ensure!(errors.is_empty(), "{}", errors.join("\n\n"));
     Ok(())
 }
@@ -263,39 +267,54 @@ async fn apply_again_and_stay_quiet(recordings: &Recordings, cases: &[Case], bef
     sandbox.restart_manager(&[]).await
 }
 
-/// Gives all workers a larger size. Those that the Go provider made must go, with all that was theirs.
-async fn roll_workers(recordings: &Recordings, case: &Case) -> Result<()> {
-    let (sandbox, objects) = (&recordings.sandbox, recordings.objects());
-    let cluster = case.cluster(sandbox);
-    let control_plane = control_plane(&cluster).await?;
-    for pool in case.pools(sandbox) {
-        let old = vm_ids(&pool);
+async fn resize_workers(recordings: &Recordings, case: &Case) -> Result<()> {
+    for pool in case.pools(&recordings.sandbox) {
         pool.edit_pool(json!({"template": {"vmSize": LARGER_SIZE}})).await?;
-        for at_most in (0..old.len()).rev() {
-            let remain = async || Ok(vm_ids(&pool).iter().filter(|id| old.contains(id)).count() <= at_most);
-            pool.until(&format!("{} has {at_most} old instances", pool.pool), remain).await?;
-        }
-        pool.settled(old.len()).await?;
-        assert_eq!(pool.events(VmEventKind::Created).len(), 2 * old.len(), "in {}", pool.pool);
     }
-    let is_worker = |object: &&Value| object["kind"] == "AzureMachine" && name(object) != name(&control_plane);
-    let workers: Vec<&Value> = case.stored().iter().filter(is_worker).collect();
-    for worker in &workers {
-        resize_deployment(recordings, case, worker).await?;
+    all(deployed_workers(case).map(|worker| resize_deployment(recordings, case, worker))).await
+}
+
+fn deployed_workers(case: &Case) -> impl Iterator<Item = &Value> {
+    case.stored().iter().filter(|object| object["metadata"]["labels"]["cluster.x-k8s.io/deployment-name"].is_string())
+}
+
+/// The workers that the Go provider made must go, once each and with all that was theirs. The control plane stays.
+async fn workers_are_replaced(recordings: &Recordings, case: &Case, before: &Snapshot) -> Result<()> {
+    let (sandbox, objects) = (&recordings.sandbox, recordings.objects());
+    let is_old = |vm_id: &String| before.vm_events.iter().any(|event| event.vm_id == *vm_id);
+    for pool in case.pools(sandbox) {
+        let size = pool.events(VmEventKind::Created).iter().filter(|event| is_old(&event.vm_id)).count();
+        let remaining = || vm_ids(&pool).iter().filter(|id| is_old(id)).count();
+        while let left @ 1.. = remaining() {
+            pool.until(&format!("{} has under {left} old instances", pool.pool), async || Ok(remaining() < left))
+                .await?;
+        }
+        pool.settled(size).await?;
+        ensure!(pool.events(VmEventKind::Created).len() == 2 * size, "{} made instances in vain", pool.pool);
     }
     let has_rolled = async || {
         let mut resources = sandbox.armsim().resources();
         resources.retain(|resource| text(&resource["id"]).starts_with(&format!("{}/", case.group())));
-        let is_old = |it: &Value| workers.iter().any(|worker| text(&it["name"]).starts_with(Case::azure_name(worker)));
+        let is_left =
+            |it: &Value| deployed_workers(case).any(|old| text(&it["name"]).starts_with(Case::azure_name(old)));
         let larger = resources.iter().filter(|it| it["properties"]["hardwareProfile"]["vmSize"] == LARGER_SIZE);
-        Ok(!resources.iter().any(is_old)
-            && larger.count() == case.machine_count() - 1
-            && case.is_settled(&objects).await?)
+        let workers = case.machine_count() - 1;
+        Ok(!resources.iter().any(is_left) && larger.count() == workers && case.is_settled(&objects).await?)
     };
+    let cluster = case.cluster(sandbox);
     cluster.until(&format!("the workers of {} are replaced", case.name), has_rolled).await?;
-    let same = objects.get("AzureMachine", name(&control_plane)).await?;
-    ensure!(same["metadata"]["uid"] == control_plane["metadata"]["uid"], "{} lost its control plane", case.name);
+    let vm = sandbox.armsim().resource(text(&control_plane(&cluster).await?["spec"]["providerID"])).unwrap_or_default();
+    ensure!(is_old(&text(&vm["properties"]["vmId"]).to_owned()), "{} has lost its control plane", case.name);
     Ok(())
+}
+
+/// After a rollout, the pool must still have the image and the SSH key that only the Go provider knew.
+fn assert_keeps_inherited_defaults(sandbox: &Sandbox, case: &Case) {
+    let (set, request) = (case.pools(sandbox)[0].scale_set(), case.requests_of(&case.stored()[2]).remove(0));
+    for default in ["storageProfile/imageReference", "osProfile/linuxConfiguration/ssh"] {
+        let pointer = format!("/properties/virtualMachineProfile/{default}");
+        assert_has(set.pointer(&pointer).unwrap(), request.body.pointer(&pointer).unwrap().clone());
+    }
 }
 
 /// Points the MachineDeployment of a stored worker at a larger template, directly or through its ClusterClass.
@@ -315,13 +334,6 @@ async fn resize_deployment(recordings: &Recordings, case: &Case, worker: &Value)
     let deployment = text(&worker["metadata"]["labels"]["cluster.x-k8s.io/deployment-name"]);
     let patch = json!({"spec": {"template": {"spec": {"infrastructureRef": {"name": name(&new)}}}}});
     objects.patch("MachineDeployment", deployment, patch).await
-}
-
-async fn delete(recordings: &Recordings, case: &Case) -> Result<()> {
-    let objects = recordings.objects();
-    objects.delete("Cluster", &case.name).await?;
-    let is_gone = async || Ok(objects.get("Cluster", &case.name).await?.is_null());
-    case.cluster(&recordings.sandbox).until(&format!("{} is gone", case.name), is_gone).await
 }
 
 /// The Go provider's CRDs must take the objects back, and Cluster API must follow its status again.

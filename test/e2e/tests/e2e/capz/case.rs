@@ -140,14 +140,15 @@ impl Case {
         self.manifests.0.iter().map(replicas).sum()
     }
 
-    pub async fn has_ready_nodes(&self, objects: &Objects, count: usize) -> Result<bool> {
+    pub async fn has_ready_nodes(&self, objects: &Objects) -> Result<bool> {
         let machines = objects.list("Machine", &self.labels()).await?;
-        Ok(machines.len() == count && machines.iter().all(|it| condition(it, "NodeReady")["status"] == "True"))
+        Ok(machines.len() == self.machine_count()
+            && machines.iter().all(|it| condition(it, "NodeReady")["status"] == "True"))
     }
 
     /// Whether our provider has accepted all of the cluster's objects as they are now, and has nothing left to do.
     pub async fn is_settled(&self, objects: &Objects) -> Result<bool> {
-        if !self.has_ready_nodes(objects, self.machine_count()).await? {
+        if !self.has_ready_nodes(objects).await? {
             return Ok(false);
         }
         for kind in ["AzureCluster", "AzureMachine", "AzureMachinePool"] {
@@ -162,6 +163,11 @@ impl Case {
             }
         }
         Ok(true)
+    }
+
+    pub async fn gone(&self, recordings: &Recordings) -> Result<()> {
+        let is_gone = async || Ok(recordings.objects().get("Cluster", &self.name).await?.is_null());
+        self.cluster(&recordings.sandbox).until(&format!("{} is gone", self.name), is_gone).await
     }
 
     /// The live objects that have the place of a stored one, whatever their random letters.

@@ -29,7 +29,7 @@ impl GrowingPool {
     }
 
     /// A default of the Go provider's earlier releases, which a set keeps for as long as nothing edits it.
-    pub fn older_image() -> Value {
+    fn older_image() -> Value {
         json!({"publisher": "cncf-upstream", "offer": "capi", "sku": "ubuntu-2204-gen1", "version": "130.3.20240717"})
     }
 

@@ -16,35 +16,60 @@ pub struct StandIn<'a> {
     objects: Objects,
 }
 
-impl<'a> StandIn<'a> {
-    /// Returns once the cluster runs, with every object and Azure resource as the Go provider leaves it.
-    pub async fn build(recordings: &'a Recordings, case: &mut Case) -> Result<()> {
-        let this = Self { recordings, cluster: case.cluster(&recordings.sandbox), objects: recordings.objects() };
-        this.admit(&case.manifests).await?;
-        let mut order: Vec<usize> = (0..case.stored().len()).collect();
-        // Workers get no join data before the control plane runs.
-        let is_worker = |object: &Value| object["metadata"]["labels"]["cluster.x-k8s.io/control-plane"].is_null();
-        order[1..].sort_by_key(|index| is_worker(&case.stored()[*index]));
-        let mut machines = 0;
-        for index in order {
-            machines += this.provision(case, index).await.with_context(|| format!("playing {}", case.name))?;
+/// Each needs those before it: workers get no join data until the control plane runs.
+#[derive(PartialEq)]
+enum Step {
+    Cluster,
+    ControlPlane,
+    Workers,
+}
+
+impl Step {
+    fn of(stored: &Value) -> Self {
+        match stored["metadata"]["labels"].get("cluster.x-k8s.io/control-plane") {
+            _ if stored["kind"] == "AzureCluster" => Self::Cluster,
+            Some(_) => Self::ControlPlane,
+            None => Self::Workers,
         }
-        let what = format!("{} has {machines} ready Nodes under the Go provider", case.name);
-        this.cluster.until(&what, async || case.has_ready_nodes(&this.objects, machines).await).await
+    }
+}
+
+impl<'a> StandIn<'a> {
+    /// Returns once the clusters run, with every object and Azure resource as the Go provider leaves it.
+    pub async fn build(recordings: &'a Recordings, cases: &mut [Case]) -> Result<()> {
+        let of = |case: &Case| Self {
+            recordings,
+            cluster: case.cluster(&recordings.sandbox),
+            objects: recordings.objects(),
+        };
+        Self::admit(recordings, cases).await?;
+        // Step by step through all cases, so that Cluster API works on the others while one is played.
+        for step in [Step::Cluster, Step::ControlPlane, Step::Workers] {
+            for case in &mut *cases {
+                for index in 0..case.stored().len() {
+                    if Step::of(&case.stored()[index]) == step {
+                        of(case).provision(case, index).await.with_context(|| format!("playing {}", case.name))?;
+                    }
+                }
+            }
+        }
+        for case in cases {
+            let (this, what) = (of(case), format!("{} has ready Nodes under the Go provider", case.name));
+            this.cluster.until(&what, async || case.has_ready_nodes(&this.objects).await).await?;
+        }
+        Ok(())
     }
 
     /// Applies the manifests. The templates get their webhook's defaults before a Cluster can use them.
-    async fn admit(&self, manifests: &Manifests) -> Result<()> {
-        let (clusters, others) = manifests.0.iter().cloned().partition(|object| object["kind"] == "Cluster");
-        let identity = manifests.0.iter().find(|object| object["kind"] == "AzureClusterIdentity").unwrap();
-        // The cases share it, and two that apply it at once would both try to create it.
-        self.objects.create(identity).await.ok();
-        self.cluster.apply(&Manifests(others)).await?;
-        for template in manifests.0.iter().filter(|object| object["kind"] == "AzureMachineTemplate") {
+    async fn admit(recordings: &Recordings, cases: &[Case]) -> Result<()> {
+        let all = cases.iter().flat_map(|case| case.manifests.0.clone());
+        let (clusters, others): (Vec<_>, Vec<_>) = all.partition(|object| object["kind"] == "Cluster");
+        recordings.sandbox.apply(&Manifests(others.clone()).to_json()).await?;
+        for template in others.iter().filter(|object| object["kind"] == "AzureMachineTemplate") {
             let patch = json!({"spec": Self::with_webhook_defaults(template)["spec"]});
-            self.objects.patch("AzureMachineTemplate", name(template), patch).await?;
+            recordings.objects().patch("AzureMachineTemplate", name(template), patch).await?;
         }
-        self.cluster.apply(&Manifests(clusters)).await
+        recordings.sandbox.apply(&Manifests(clusters).to_json()).await.map(drop)
     }
 
     pub fn with_webhook_defaults(template: &Value) -> Value {
@@ -57,8 +82,7 @@ impl<'a> StandIn<'a> {
         template
     }
 
-    /// Returns how many VMs the object has.
-    async fn provision(&self, case: &mut Case, index: usize) -> Result<usize> {
+    async fn provision(&self, case: &mut Case, index: usize) -> Result<()> {
         let stored = case.stored()[index].clone();
         let (kind, is_cluster) = (text(&stored["kind"]), index == 0);
         if !is_cluster {
@@ -87,20 +111,18 @@ impl<'a> StandIn<'a> {
             request.grant_to(&azure.resource(text(&stored["spec"]["providerID"])).unwrap_or_default());
             self.send(&request).await?;
         }
-        let count = match kind {
-            "AzureCluster" => self.create_operator_objects(case, &live).await.map(|()| 0)?,
-            "AzureMachine" => self.write_azure_json(case, name(&live), &live).await.map(|()| 1)?,
+        match kind {
+            "AzureCluster" => self.create_operator_objects(case, &live).await?,
+            "AzureMachine" => self.write_azure_json(case, name(&live), &live).await?,
             _ => {
                 let ids = self.create_pool_machines(case, &stored, &live).await?;
                 e2e::merge(&mut stored, &json!({"spec": {"providerIDList": ids}, "status": {"replicas": ids.len()}}));
-                ids.len()
             }
-        };
+        }
         let metadata = &stored["metadata"];
         let metadata = json!({"annotations": metadata["annotations"], "finalizers": metadata["finalizers"]});
         self.objects.patch(kind, name(&live), json!({"metadata": metadata, "spec": stored["spec"]})).await?;
-        self.objects.patch_status(kind, name(&live), stored["status"].clone()).await?;
-        Ok(count)
+        self.objects.patch_status(kind, name(&live), stored["status"].clone()).await
     }
 
     async fn send(&self, request: &Request) -> Result<()> {
