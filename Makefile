@@ -4,10 +4,19 @@ SHELL := bash
 VERSION := v$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BIN := $(TARGET)/debug
-RELEASE := out/infrastructure-vmss/$(VERSION)
+OUT := out
+RELEASE := $(OUT)/infrastructure-vmss/$(VERSION)
+IMAGE := localhost/capvmss:$(VERSION)
+# What goes into the image. Name another BINARY to package it without building.
+RELEASE_BINARY := $(TARGET)/release/capvmss
+BINARY := $(RELEASE_BINARY)
+CA_BUNDLE = $$(test/tools/install.sh ca-certificates)/ssl/cacert.pem
+# docker and podman take the same commands. This one needs no daemon, and keeps its images under $(OUT).
+BUILDER = $$(test/tools/install.sh buildah)/bin/buildah --storage-driver vfs \
+	--root $(abspath $(OUT))/image/storage --runroot $(abspath $(OUT))/image/run
 COMPONENTS := config/manager/namespace.yaml $(sort $(wildcard config/crd/*.yaml)) config/rbac/manager.yaml \
 	config/manager/deployment.yaml
-SCRIPTS := .ci/run test/tools/install.sh test/sandbox/tests/sandbox/manager.sh
+SCRIPTS := .ci/run config/image/gather.sh test/tools/install.sh test/sandbox/tests/sandbox/manager.sh
 
 # An end-to-end test waits much of the time, so two share a core. Its sandbox takes 2 GB, so four are the most.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 2 ? 2 : 4)))
@@ -15,7 +24,7 @@ export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 2 ? 2 : 4)))
 documents = awk 'FNR == 1 && NR > 1 { print "---" } { print }' $(1)
 template = $(call documents,$(patsubst %,config/templates/parts/%.yaml,cluster workers $(1)))
 
-.PHONY: help demo test lint generate release sandbox sandbox-down build tools rust
+.PHONY: help demo test lint generate release image image-push sandbox sandbox-down build tools rust
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -24,7 +33,7 @@ demo: tools build release ## Create, scale and delete a cluster in a sandbox
 	@$(BIN)/demo
 
 test: tools build release ## Run every test
-	@test/tools/install.sh azure-sdk >/dev/null
+	@for tool in azure-sdk buildah ca-certificates promtool; do test/tools/install.sh $$tool >/dev/null; done
 	cargo test --locked --workspace --no-fail-fast
 
 lint: rust ## Run rustfmt, clippy, shellcheck and ruff
@@ -41,7 +50,8 @@ generate: rust ## Write config/crd from the Rust types
 
 release: ## Write the local clusterctl repository under out/
 	@rm -rf $(RELEASE) && mkdir -p $(RELEASE)
-	@$(call documents,$(COMPONENTS)) >$(RELEASE)/infrastructure-components.yaml
+	@$(call documents,$(COMPONENTS)) | sed 's|localhost/capvmss:latest|$(IMAGE)|' \
+		>$(RELEASE)/infrastructure-components.yaml
 	@$(call template,uniform) >$(RELEASE)/cluster-template.yaml
 	@$(call template,flexible) >$(RELEASE)/cluster-template-flexible.yaml
 	@$(call template,placement) >$(RELEASE)/cluster-template-placement.yaml
@@ -49,6 +59,17 @@ release: ## Write the local clusterctl repository under out/
 	@$(call template,uniform windows) >$(RELEASE)/cluster-template-windows.yaml
 	@cp config/metadata.yaml config/templates/*.yaml $(RELEASE)/
 	@echo "Wrote $(RELEASE)"
+
+image: $(BINARY) ## Build the container image, under the name IMAGE
+	@rm -rf $(OUT)/image/context && mkdir -p $(OUT)/image/context
+	bundle=$(CA_BUNDLE); config/image/gather.sh $(OUT)/image/context/root $(BINARY) "$$bundle"
+	$(BUILDER) build --file Dockerfile --tag $(IMAGE) $(OUT)/image/context
+
+image-push: ## Push that image to its registry
+	$(BUILDER) push $(IMAGE) $(DESTINATION)
+
+$(RELEASE_BINARY): rust
+	cargo build --locked --release --package capvmss
 
 sandbox: tools build release ## Start an empty sandbox in the background; then `source .sandbox/env`
 	@$(BIN)/sandbox up

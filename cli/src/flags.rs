@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{ArgAction, Args, ValueEnum};
 use url::Url;
 
 const MIN_PERIOD: Duration = Duration::from_secs(1);
@@ -12,6 +12,10 @@ const MAX_PERIOD: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Args)]
 pub struct ManagerFlags {
+    /// The cluster to work on. By default that of $KUBECONFIG, or the one that the Pod runs in.
+    #[arg(long)]
+    pub kubeconfig: Option<PathBuf>,
+
     /// Work only in this namespace. Empty means all.
     #[arg(long, default_value = "", hide_default_value = true)]
     pub namespace: String,
@@ -48,13 +52,36 @@ pub struct ManagerFlags {
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
     pub concurrency: u16,
 
+    /// The same for AzureClusters alone.
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    pub azurecluster_concurrency: Option<u16>,
+
+    /// The same for AzureMachines alone.
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    pub azuremachine_concurrency: Option<u16>,
+
+    /// The same for AzureMachinePools alone.
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    pub azuremachinepool_concurrency: Option<u16>,
+
+    #[command(flatten)]
+    pub election: ElectionFlags,
+
     /// Where to serve /healthz and /readyz.
     #[arg(long, default_value = ":9440", value_parser = listen_address)]
     pub health_addr: SocketAddr,
 
-    /// How much to log: error, warn, info, debug or trace.
-    #[arg(long, default_value = "info")]
-    pub log_level: tracing::Level,
+    /// Where to serve /metrics, such as :8443. 0 means nowhere.
+    #[arg(long, default_value = "0", value_parser = optional_address)]
+    pub diagnostics_address: OptionalAddress,
+
+    /// Serve /metrics over plain HTTP to anyone, and not over HTTPS to those whom Kubernetes allows.
+    #[arg(long, default_value = "false", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    pub insecure_diagnostics: bool,
+
+    #[command(flatten)]
+    pub log: LogFlags,
 
     /// The subscription of an AzureCluster that names none.
     #[arg(long, env = "AZURE_SUBSCRIPTION_ID", default_value = "", hide_default_value = true)]
@@ -93,6 +120,54 @@ pub struct ManagerFlags {
     pub azure_imds_endpoint: Option<Url>,
 }
 
+#[derive(Args)]
+pub struct ElectionFlags {
+    /// Work only while holding a Lease, so that several managers can stand by for each other.
+    #[arg(long, default_value = "false", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    pub leader_elect: bool,
+
+    /// Where the Lease is.
+    #[arg(long, env = "POD_NAMESPACE", default_value = "capvmss-system")]
+    pub leader_election_namespace: String,
+
+    /// How long other managers wait for a leader that has gone silent.
+    #[arg(long, default_value = "15s", value_parser = period)]
+    pub leader_elect_lease_duration: Duration,
+
+    /// How long a leader goes on working without a renewal.
+    #[arg(long, default_value = "10s", value_parser = period)]
+    pub leader_elect_renew_deadline: Duration,
+
+    /// How often the Lease is renewed, or tried for.
+    #[arg(long, default_value = "2s", value_parser = period)]
+    pub leader_elect_retry_period: Duration,
+}
+
+#[derive(Args)]
+pub struct LogFlags {
+    /// How much to log: error, warn, info, debug or trace.
+    #[arg(long, default_value = "info")]
+    pub log_level: tracing::Level,
+
+    /// In place of --log-level, as in Kubernetes: up to 3 is info, and more is debug.
+    #[arg(long, short)]
+    pub v: Option<u8>,
+
+    /// How to write each line.
+    #[arg(long, default_value = "text")]
+    pub logging_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone)]
+pub struct OptionalAddress(pub Option<SocketAddr>);
+
 fn period(text: &str) -> Result<Duration, String> {
     let period = text.parse::<jiff::SignedDuration>().ok().and_then(|period| Duration::try_from(period).ok());
     period
@@ -102,8 +177,16 @@ fn period(text: &str) -> Result<Duration, String> {
 
 /// As in Go programs, `:9440` means every interface.
 fn listen_address(text: &str) -> Result<SocketAddr, String> {
-    let address = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let address = match text.split_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
     address.parse().map_err(|_| "give an address such as :9440 or 127.0.0.1:9440".to_owned())
+}
+
+fn optional_address(text: &str) -> Result<OptionalAddress, String> {
+    Some(text).filter(|text| *text != "0").map(listen_address).transpose().map(OptionalAddress)
 }
 
 fn https_url(text: &str) -> Result<Url, String> {
@@ -111,4 +194,41 @@ fn https_url(text: &str) -> Result<Url, String> {
         .ok()
         .filter(|url| url.scheme() == "https")
         .ok_or_else(|| "give a URL that starts with https://".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use clap::{Command, FromArgMatches};
+
+    use super::*;
+
+    fn command() -> Command {
+        ManagerFlags::augment_args(Command::new("manager"))
+    }
+
+    #[test]
+    fn the_manual_has_every_flag_with_its_default_and_its_variable() {
+        let describe = |flag: &clap::Arg| {
+            let default = flag.get_default_values().first().map(|value| value.display().to_string());
+            let variable = flag.get_env().map(|name| name.display().to_string());
+            vec![format!("--{}", flag.get_long().unwrap()), default.unwrap_or_default(), variable.unwrap_or_default()]
+        };
+        let rows = include_str!("../../docs/flags.md").lines().filter(|line| line.starts_with("| `--"));
+        let cells = |row: &str| row.split('|').skip(1).take(3).map(|cell| cell.trim().replace('`', "")).collect();
+        let (real, documented): (BTreeSet<_>, BTreeSet<Vec<String>>) =
+            (command().get_arguments().map(describe).collect(), rows.map(cells).collect());
+        assert_eq!(real.symmetric_difference(&documented).collect::<Vec<_>>(), [&Vec::<String>::new(); 0]);
+    }
+
+    #[test]
+    fn the_shared_flags_are_read_as_go_programs_read_them() {
+        let args = "manager --leader-elect --insecure-diagnostics=false --diagnostics-address localhost:8080 --v=2 \
+                    --sync-period=10m0s --namespace=";
+        let flags = ManagerFlags::from_arg_matches(&command().get_matches_from(args.split(' '))).unwrap();
+        assert!(flags.election.leader_elect && !flags.insecure_diagnostics);
+        assert_eq!(flags.diagnostics_address.0, Some(([127, 0, 0, 1], 8080).into()));
+        assert_eq!((flags.log.v, flags.sync_period.as_secs()), (Some(2), 600));
+    }
 }

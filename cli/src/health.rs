@@ -13,7 +13,7 @@ pub async fn serve(listener: TcpListener, ready: Arc<AtomicBool>) -> std::io::Re
         if ready.load(Ordering::Relaxed) {
             (StatusCode::OK, "ok")
         } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "the caches are filling")
+            (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping")
         }
     };
     axum::serve(listener, Router::new().route("/healthz", get("ok")).route("/readyz", get(readyz))).await

@@ -1,76 +1,156 @@
-//! Wires the controllers to Kubernetes and Azure.
+//! Wires the controllers to Kubernetes and Azure, and starts and stops them.
 
-use std::io::IsTerminal;
+mod diagnostics;
+mod election;
+mod logging;
+mod preflight;
+mod tls;
+
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use capvmss_controllers::Options;
+use anyhow::{Context, Result, anyhow, bail};
+use capvmss_controllers::{Controllers, Options};
 use capvmss_services::cloud::CloudOverrides;
 use capvmss_services::{Azure, AzureOptions};
+use election::Election;
+use kube::Client;
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-use crate::flags::ManagerFlags;
+use crate::flags::{LogFormat, ManagerFlags};
 use crate::health;
 
 const CATALOGUE_LIFETIME: Duration = Duration::from_secs(3600);
+/// With the release of the lease, this fits into a Pod's 30 seconds of grace.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub async fn run(flags: ManagerFlags) -> Result<()> {
-    // Libraries stay quiet at every level, as they log request bodies and signed URLs.
-    let targets = Targets::new().with_target("capvmss", flags.log_level).with_default(Level::ERROR);
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
-    tracing_subscriber::registry().with(lines.with_target(false)).with(targets).init();
+    logging::start(&flags.log);
+    match manage(&flags).await {
+        // The last line is the one that a log collector can least afford to drop.
+        Err(error) if flags.log.logging_format == LogFormat::Json => {
+            tracing::error!("{error:#}");
+            std::process::exit(1)
+        }
+        outcome => outcome,
+    }
+}
 
+async fn manage(flags: &ManagerFlags) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    election::check_timing(&flags.election)?;
+    let (azure, client, options) = (azure(flags)?, kubernetes(flags).await?, options(flags));
+    let election = Election::new(&client, &flags.election, &options);
+    let controllers = Arc::new(Controllers::new(client.clone(), azure, options));
+    let ready = Arc::new(AtomicBool::new(false));
+
+    let health = health::serve(listen("--health-addr", flags.health_addr).await?, ready.clone());
+    let diagnostics = match flags.diagnostics_address.0 {
+        Some(address) => Some(listen("--diagnostics-address", address).await?),
+        None => None,
+    };
+    let diagnostics = async {
+        let Some(listener) = diagnostics else { return std::future::pending().await };
+        diagnostics::serve(listener, controllers.clone(), (!flags.insecure_diagnostics).then(|| client.clone())).await
+    };
+    let work = async {
+        preflight::check(&client, flags).await?;
+        lead(&controllers, election.as_ref(), || ready.store(true, Ordering::Relaxed)).await
+    };
+    // The lease is still renewed meanwhile.
+    let shutdown = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("stopping");
+        ready.store(false, Ordering::Relaxed);
+        tokio::time::timeout(SHUTDOWN_TIMEOUT, controllers.finish()).await.is_ok()
+    };
+    let is_quiet = tokio::select! {
+        biased;
+        is_quiet = shutdown => Ok(is_quiet),
+        failed = work => failed.map(|()| false),
+        failed = health => failed.map(|()| false).context("the health server failed"),
+        failed = diagnostics => failed.map(|()| false).context("the metrics server failed"),
+    };
+    controllers.mandate().revoke();
+    if !is_quiet? {
+        // Every step can be resumed, but its request may still be on its way. So the lease is left to expire.
+        tracing::warn!("work that had not ended after {SHUTDOWN_TIMEOUT:?} is left to the next manager");
+    } else if let Some(election) = election {
+        election.resign().await;
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Runs the controllers for as long as this manager may. A standby is ready too, or no rolling update could end.
+async fn lead(controllers: &Controllers, election: Option<&Election>, on_ready: impl Fn()) -> Result<()> {
+    // The caches are filled only after an election, and so hold all that the last leader wrote.
+    let run = controllers.run(|| {
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), "the controllers are running");
+        on_ready();
+    });
+    if let Some(election) = election {
+        controllers.mandate().extend_to(election.win(&on_ready).await);
+        tokio::select! { lost = election.keep(controllers.mandate()) => return Err(lost), () = run => {} }
+    } else {
+        run.await;
+    }
+    bail!("the controllers stopped")
+}
+
+async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("{flag}: cannot listen on {address}"))
+}
+
+async fn kubernetes(flags: &ManagerFlags) -> Result<Client> {
+    let Some(path) = &flags.kubeconfig else {
+        return Client::try_default().await.context("no Kubernetes configuration: set KUBECONFIG, or run in a Pod");
+    };
+    let load = async {
+        let config = kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default());
+        anyhow::Ok(Client::try_from(config.await?)?)
+    };
+    load.await.with_context(|| format!("--kubeconfig: cannot use {path:?}"))
+}
+
+fn azure(flags: &ManagerFlags) -> Result<Azure> {
     let read_roots = |path| std::fs::read(path).with_context(|| format!("--azure-ca-file: cannot read {path:?}"));
     let azure = Azure::new(AzureOptions {
         cloud: CloudOverrides {
-            authority: flags.azure_authority_host,
-            resource_manager: flags.azure_resource_manager_endpoint,
-            audience: flags.azure_resource_manager_audience,
+            authority: flags.azure_authority_host.clone(),
+            resource_manager: flags.azure_resource_manager_endpoint.clone(),
+            audience: flags.azure_resource_manager_audience.clone(),
         },
         extra_roots: flags.azure_ca_file.as_ref().map(read_roots).transpose()?,
-        federated_token_file: flags.azure_federated_token_file,
-        imds_endpoint: flags.azure_imds_endpoint,
-        prices_endpoint: flags.azure_retail_prices_endpoint,
+        federated_token_file: flags.azure_federated_token_file.clone(),
+        imds_endpoint: flags.azure_imds_endpoint.clone(),
+        prices_endpoint: flags.azure_retail_prices_endpoint.clone(),
         catalogue_lifetime: CATALOGUE_LIFETIME,
-    })
-    .map_err(|error| anyhow::anyhow!(error.message))?
-    .with_operation_timeout(flags.operation_timeout);
-    let client =
-        kube::Client::try_default().await.context("no Kubernetes configuration: set KUBECONFIG, or run in a Pod")?;
-    let address = flags.health_addr;
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("--health-addr: cannot listen on {address}"))?;
+    });
+    Ok(azure.map_err(|error| anyhow!(error.message))?.with_operation_timeout(flags.operation_timeout))
+}
 
-    let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
-    let options = Options {
-        namespace: unless_empty(flags.namespace),
-        watch_filter: unless_empty(flags.watch_filter),
+fn options(flags: &ManagerFlags) -> Options {
+    let unless_empty = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+    let by_kind = [
+        ("AzureCluster", flags.azurecluster_concurrency),
+        ("AzureMachine", flags.azuremachine_concurrency),
+        ("AzureMachinePool", flags.azuremachinepool_concurrency),
+    ];
+    Options {
+        namespace: unless_empty(&flags.namespace),
+        watch_filter: unless_empty(&flags.watch_filter),
         sync_period: flags.sync_period,
         repair_grace: flags.repair_grace_period,
         join_timeout: flags.node_join_timeout,
         longest_block: flags.max_block_duration,
         sweep_grace: flags.sweep_grace_period,
         concurrency: flags.concurrency.into(),
-        default_subscription: flags.azure_subscription_id,
-    };
-    let ready = Arc::new(AtomicBool::new(false));
-    let on_ready = || {
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), "the controllers are running");
-        ready.store(true, Ordering::Relaxed);
-    };
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // Every step can be resumed, so stopping at once is safe.
-    tokio::select! {
-        served = health::serve(listener, ready.clone()) => served.context("the health server failed"),
-        () = capvmss_controllers::run(client, azure, options, on_ready) => anyhow::bail!("the controllers stopped"),
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        concurrency_by_kind: by_kind.into_iter().filter_map(|(kind, count)| Some((kind, count?.into()))).collect(),
+        default_subscription: flags.azure_subscription_id.clone(),
     }
 }

@@ -4,10 +4,7 @@ metadata:
   name: capvmss-controller-manager
   namespace: capvmss-system
 spec:
-  # The manager holds no lease, so only one may run at a time.
   replicas: 1
-  strategy:
-    type: Recreate
   selector:
     matchLabels:
       app.kubernetes.io/name: capvmss
@@ -17,9 +14,17 @@ spec:
         app.kubernetes.io/name: capvmss
     spec:
       serviceAccountName: capvmss-manager
+      terminationGracePeriodSeconds: 30
+      nodeSelector:
+        kubernetes.io/os: linux
+      # A cluster that manages itself needs the manager to get any worker back.
+      tolerations:
+        - key: node-role.kubernetes.io/control-plane
+          effect: NoSchedule
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
+        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -27,21 +32,34 @@ spec:
           image: ${CAPVMSS_IMAGE:=localhost/capvmss:latest}
           args:
             - manager
+            - --leader-elect
             - --health-addr=:9440
+            - --diagnostics-address=:8443
+            - --insecure-diagnostics=${CAPVMSS_INSECURE_DIAGNOSTICS:=false}
+            - --logging-format=${CAPVMSS_LOGGING_FORMAT:=text}
           env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
             - name: AZURE_SUBSCRIPTION_ID
               value: "${AZURE_SUBSCRIPTION_ID:=}"
           ports:
             - name: health
               containerPort: 9440
+            - name: metrics
+              containerPort: 8443
           livenessProbe:
             httpGet:
               path: /healthz
               port: health
+            timeoutSeconds: 5
           readinessProbe:
             httpGet:
               path: /readyz
               port: health
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests:
               cpu: 10m

@@ -1,3 +1,4 @@
+# At start-up the manager checks that it has the rules of this file's roles.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -10,8 +11,11 @@ metadata:
   name: capvmss-manager
 rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [azureclusters, azureclusteridentities, azuremachines, azuremachinepools]
+    resources: [azureclusteridentities, azuremachinepools]
     verbs: [get, list, watch, patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [azureclusters, azuremachines]
+    verbs: [list, watch, patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [azuremachinetemplates]
     verbs: [list, watch]
@@ -37,7 +41,7 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [list, watch, patch, delete]
-  # Bootstrap data and client secrets are read; <name>-azure-json is written.
+  # Bootstrap data and client secrets are read, the latter are labelled for a move, and <name>-azure-json is written.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch]
@@ -61,3 +65,62 @@ subjects:
   - kind: ServiceAccount
     name: capvmss-manager
     namespace: capvmss-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: capvmss-leader-election
+  namespace: capvmss-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: capvmss-leader-election
+  namespace: capvmss-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: capvmss-leader-election
+subjects:
+  - kind: ServiceAccount
+    name: capvmss-manager
+    namespace: capvmss-system
+---
+# To ask who calls /metrics, and whether they may.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capvmss-diagnostics
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capvmss-diagnostics
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: capvmss-diagnostics
+subjects:
+  - kind: ServiceAccount
+    name: capvmss-manager
+    namespace: capvmss-system
+---
+# Bind this to whatever scrapes the manager.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capvmss-metrics-reader
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]

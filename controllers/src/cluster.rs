@@ -202,7 +202,8 @@ async fn claim(
     }
     record.set(HELD_IDENTITY, &identity);
     subject.claim(keys::CLUSTER_FINALIZER, record).await?;
-    identity::hold(pass, &identity, &name, true).await
+    identity::hold(pass, &identity, &name, true).await?;
+    identity::let_secret_travel(pass, &session.identity).await
 }
 
 async fn report_provisioned(

@@ -1,5 +1,6 @@
 //! What all workers share.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use capvmss_api::{
@@ -11,11 +12,13 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::runtime::watcher;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
+use tokio::sync::RwLock;
 
 use crate::capi::{Cluster, Machine, MachinePool};
 use crate::region::Regions;
 use crate::runtime::cache::{Cache, Cached};
+use crate::runtime::mandate::Mandate;
 use crate::runtime::secrets::watch_secrets;
 use crate::runtime::wake::Subscriptions;
 
@@ -31,6 +34,8 @@ pub struct Options {
     pub sync_period: Duration,
     /// How many objects of one kind are worked on at once.
     pub concurrency: usize,
+    /// The kinds for which that number differs.
+    pub concurrency_by_kind: HashMap<&'static str, usize>,
     /// For an AzureCluster that names no subscription.
     pub default_subscription: String,
     /// How long a pool's instance may be failed or stopped before it is replaced.
@@ -43,10 +48,19 @@ pub struct Options {
     pub sweep_grace: Duration,
 }
 
+impl Options {
+    pub(crate) fn selects(&self, object: &impl Resource) -> bool {
+        self.watch_filter.as_ref().is_none_or(|filter| object.labels().get(keys::WATCH_FILTER_LABEL) == Some(filter))
+    }
+}
+
 pub struct Context {
     pub client: Client,
     pub azure: Azure,
     pub options: Options,
+    pub mandate: Mandate,
+    /// Each pass holds this for reading, so that a shutdown can wait for them all.
+    pub passes: RwLock<()>,
     pub subscriptions: Subscriptions,
     pub regions: Regions,
     pub clusters: Cache<Cluster>,
@@ -67,6 +81,8 @@ impl Context {
             client,
             azure,
             options,
+            mandate: Mandate::default(),
+            passes: RwLock::default(),
             subscriptions: Subscriptions::default(),
             regions: Regions::default(),
             clusters: Cache::new(None),

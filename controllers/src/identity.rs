@@ -6,12 +6,16 @@ use capvmss_api::conditions::reason;
 use capvmss_api::{AzureClusterIdentity, AzureClusterSpec, IdentityType, keys, validation};
 use capvmss_services::arm::Arm;
 use capvmss_services::credentials::{self, Login, Method};
+use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use crate::runtime::{Pass, Stop, patch_metadata};
 
 const SECRET_KEY: &str = "clientSecret";
+/// `…/move-hierarchy` starts alike, and does as well.
+const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
 
 /// An identity that the pass's namespace may use.
 pub struct Session {
@@ -63,6 +67,30 @@ pub async fn hold(pass: &Pass<'_>, identity: &str, azure_cluster: &str, held: bo
     finalizers.extend(held.then_some(finalizer));
     let patch = json!({"metadata": {"finalizers": finalizers}});
     patch_metadata(pass.context, &pass.context.identities, &identity, patch).await.map(drop)
+}
+
+/// `clusterctl move` takes a namespace's identities, and of its Secrets only those that are labelled or owned. An owner
+/// would take the user's Secret along when it is deleted.
+pub async fn let_secret_travel(pass: &Pass<'_>, identity: &AzureClusterIdentity) -> Result<(), Stop> {
+    let (context, namespace) = (pass.context, identity.namespace().unwrap_or_default());
+    let Some(reference) = &identity.spec.client_secret else { return Ok(()) };
+    let is_beside_identity = reference.namespace.is_empty() || reference.namespace == namespace;
+    // A move of any namespace takes the labelled Secrets of the provider's own, and leaves their identities there.
+    let is_in_every_move = namespace != pass.namespace && namespace == context.client.default_namespace();
+    if !is_beside_identity || is_in_every_move || !context.watches(&namespace) {
+        return Ok(());
+    }
+    let Some(secret) = pass.secret(&namespace, &reference.name).await? else { return Ok(()) };
+    let is_labelled = secret.labels().keys().any(|label| label.starts_with(MOVE_LABEL));
+    if !is_labelled && secret.data.as_ref().is_some_and(|data| data.contains_key(SECRET_KEY)) {
+        let patch = Patch::Merge(json!({"metadata": {"labels": {MOVE_LABEL: ""}}}));
+        let api = context.api::<Secret>(&namespace);
+        // A policy may guard the Secret, and that is no reason to hold up a cluster.
+        if let Err(error) = api.patch_metadata(&reference.name, &PatchParams::default(), &patch).await {
+            tracing::warn!(%error, secret = reference.name, "cannot label the identity's Secret for clusterctl move");
+        }
+    }
+    Ok(())
 }
 
 async fn find(pass: &Pass<'_>, name: &str) -> Result<Option<Arc<AzureClusterIdentity>>, Stop> {

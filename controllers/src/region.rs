@@ -18,6 +18,7 @@ pub struct Regions(Mutex<HashMap<String, Arc<Region>>>);
 
 #[derive(Default)]
 pub struct Region {
+    pub location: String,
     pub blocks: Mutex<Blocks>,
     /// As Azure gave it, less what pools have asked for since.
     quota: Mutex<Option<(Quota, Instant)>>,
@@ -28,7 +29,12 @@ impl Regions {
     pub fn of(&self, scope: &Scope) -> Arc<Region> {
         let spec = &scope.resolved.spec;
         let key = format!("{} {} {}", scope.session.arm.endpoint(), spec.subscription_id, spec.location);
-        self.0.lock().entry(key.to_lowercase()).or_default().clone()
+        let new = || Arc::new(Region { location: spec.location.to_lowercase(), ..Region::default() });
+        self.0.lock().entry(key.to_lowercase()).or_insert_with(new).clone()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Region>> {
+        self.0.lock().values().cloned().collect()
     }
 }
 

@@ -8,6 +8,7 @@ pub mod credentials;
 pub mod graph;
 pub mod login;
 pub mod machine;
+mod metrics;
 pub mod network;
 mod prices;
 pub mod reconciler;

@@ -242,7 +242,7 @@ impl Reconciler<'_> {
         let outcome = token.poll(self.arm, self.now).await;
         // Polling can move the URL, and gives a deadline to a token that had none.
         self.operations.put(OperationState { data: token.encode(), ..stored });
-        let ended = match outcome? {
+        let ended = match outcome.inspect(|poll| crate::metrics::operation_polled(service, poll))? {
             Poll::Running { retry_after } => return Ok(Progress::Pending { retry_after }),
             Poll::Succeeded => Ok(Progress::Done(true)),
             Poll::Lost => Ok(Progress::Done(false)),
@@ -259,6 +259,7 @@ impl Reconciler<'_> {
         else {
             return Ok(Progress::Done(()));
         };
+        crate::metrics::operation_started(service);
         self.operations.put(OperationState {
             type_: write.method.to_string(),
             service_name: service.to_owned(),

@@ -3,6 +3,7 @@
 #   install.sh sandbox     Kubernetes, etcd and Cluster API
 #   install.sh azure-sdk   Python with Microsoft's SDK
 #   install.sh lint        shellcheck and ruff
+#   install.sh buildah | ca-certificates | promtool
 set -euo pipefail
 
 KUBERNETES_VERSION=1.34.3
@@ -12,6 +13,8 @@ GO_VERSION=1.26.3
 SHELLCHECK_VERSION=0.11.0
 RUFF_VERSION=0.16.9
 PYTHON_VERSION=3.12
+BUILDAH_VERSION=1.43.0
+CA_CERTIFICATES_VERSION=2026.10.18
 
 here=$(cd "$(dirname "$0")" && pwd)
 cache=${CAPVMSS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/capvmss}
@@ -71,6 +74,32 @@ build_cluster_api() {
   touch "$prefix/.complete"
 }
 
+# install_promtool PREFIX: conda-forge has none, so it comes from PATH or else out of the system's package.
+install_promtool() {
+  local prefix=$1 package apt
+  [ ! -x "$prefix/bin/promtool" ] || return 0
+  rm -rf "$prefix"
+  mkdir -p "$prefix/bin"
+  if command -v promtool >/dev/null; then
+    ln -s "$(command -v promtool)" "$prefix/bin/promtool"
+    return 0
+  fi
+  if ! command -v apt-get >/dev/null; then
+    say "promtool is needed to check the alert rules: put it on PATH. It comes with Prometheus."
+    exit 1
+  fi
+  say "Installing promtool"
+  # With package lists of its own, this needs no root and changes nothing outside the cache.
+  mkdir -p "$prefix/apt/lists/partial"
+  apt=(-qq -o "Dir::State::Lists=$prefix/apt/lists" -o "Dir::Cache=$prefix/apt" -o "APT::Sandbox::User=$(id -un)")
+  apt-get "${apt[@]}" update >&2
+  # Newer releases have split it from the server's package.
+  package=$(apt-cache "${apt[@]}" search --names-only '^(promtool|prometheus)$' | cut -d ' ' -f 1 | sort | tail -n 1)
+  (cd "$prefix/apt" && apt-get "${apt[@]}" download "${package:-prometheus}" >&2 && dpkg-deb --extract ./*.deb files)
+  mv "$prefix/apt/files/usr/bin/promtool" "$prefix/bin/"
+  rm -rf "$prefix/apt"
+}
+
 # Two first runs must not install into the same folder at once.
 mkdir -p "$cache"
 exec 9>"$cache/install.lock"
@@ -103,8 +132,20 @@ lint)
   conda_install "$linters" "shellcheck=$SHELLCHECK_VERSION" "ruff=$RUFF_VERSION"
   echo "$linters"
   ;;
+buildah)
+  conda_install "$cache/buildah-$BUILDAH_VERSION" "buildah=$BUILDAH_VERSION"
+  echo "$cache/buildah-$BUILDAH_VERSION"
+  ;;
+ca-certificates)
+  conda_install "$cache/ca-certificates-$CA_CERTIFICATES_VERSION" "ca-certificates=$CA_CERTIFICATES_VERSION"
+  echo "$cache/ca-certificates-$CA_CERTIFICATES_VERSION"
+  ;;
+promtool)
+  install_promtool "$cache/promtool"
+  echo "$cache/promtool"
+  ;;
 *)
-  say "usage: install.sh sandbox|azure-sdk|lint"
+  say "usage: install.sh sandbox|azure-sdk|lint|buildah|ca-certificates|promtool"
   exit 2
   ;;
 esac

@@ -69,6 +69,11 @@ impl<K: Cached> Cache<K> {
         entry.map(|entry| entry.object.clone().map_err(|error| unreadable::<K>(name, &error))).transpose()
     }
 
+    /// Those that can be read.
+    pub fn all(&self) -> Vec<Arc<K>> {
+        self.state.lock().objects.values().filter_map(|entry| entry.object.clone().ok()).collect()
+    }
+
     /// The objects whose indexed label has this value.
     pub fn labelled(&self, namespace: &str, value: &str) -> Result<Vec<Arc<K>>, Stop> {
         let names = self.state.lock().index.get(&(namespace.to_owned(), value.to_owned())).cloned().unwrap_or_default();

@@ -4,6 +4,7 @@
 //! It keeps memory between passes, such as its last read of Azure, and starts from nothing after a restart.
 
 pub mod cache;
+pub mod mandate;
 mod pass;
 pub mod secrets;
 mod stop;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
-use capvmss_api::keys;
 use capvmss_services::arm::Class;
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
@@ -44,7 +43,8 @@ pub trait Controller: Default + Send + 'static {
 
 pub async fn run_workers<C: Controller>(context: &Arc<Context>) {
     let cache = C::Kind::cache(context);
-    let permits = Arc::new(Semaphore::new(context.options.concurrency));
+    let concurrency = context.options.concurrency_by_kind.get(C::Kind::kind(&()).as_ref());
+    let permits = Arc::new(Semaphore::new(*concurrency.unwrap_or(&context.options.concurrency)));
     let mut workers = JoinSet::new();
     let mut keys_by_task = HashMap::new();
     let mut running: HashSet<Key> = HashSet::new();
@@ -60,10 +60,13 @@ pub async fn run_workers<C: Controller>(context: &Arc<Context>) {
             }
         };
         for key in wanted.into_iter().filter(|key| running.insert(key.clone())) {
+            // At the highest level, so that a line of any level names its object.
             let span =
-                tracing::info_span!("reconcile", kind = %C::Kind::kind(&()), object = format!("{}/{}", key.0, key.1));
+                tracing::error_span!("reconcile", kind = %C::Kind::kind(&()), object = format!("{}/{}", key.0, key.1));
             let worker = Worker::<C>::new(context.clone(), key.clone());
-            keys_by_task.insert(workers.spawn(worker.run(permits.clone(), delay).instrument(span)).id(), key);
+            let (context, permits) = (context.clone(), permits.clone());
+            let work = async move { context.mandate.guard(worker.run(permits, delay)).await };
+            keys_by_task.insert(workers.spawn(work.instrument(span)).id(), key);
         }
     }
 }
@@ -103,8 +106,9 @@ impl<C: Controller> Worker<C> {
 
     async fn run(mut self, permits: Arc<Semaphore>, delay: Duration) {
         sleep(delay).await;
+        let context = self.context.clone();
         loop {
-            let permit = permits.acquire().await;
+            let permit = (permits.acquire().await, context.passes.read().await);
             // Boxed, so that an idle worker does not hold the memory of a pass.
             let Some(outcome) = Box::pin(self.pass()).await else { return };
             drop(permit);
@@ -127,9 +131,7 @@ impl<C: Controller> Worker<C> {
             Pass { context, namespace: &self.key.0, now: Timestamp::now(), inbox: &self.inbox, secrets: &self.secrets };
         let Ok(object) = pass.get(C::Kind::cache(context), &self.key.1) else { return idle };
         let object = object?;
-        let filter = context.options.watch_filter.as_ref();
-        let is_filtered = filter.is_some_and(|filter| object.labels().get(keys::WATCH_FILTER_LABEL) != Some(filter));
-        if is_filtered || C::ignores(&object) {
+        if !context.options.selects(object.as_ref()) || C::ignores(&object) {
             self.controller = C::default();
             return idle;
         }
@@ -138,12 +140,15 @@ impl<C: Controller> Worker<C> {
         }
 
         let mut subject = Subject::new(&pass, object);
+        let started = Instant::now();
+        let count = |stop: Option<&Stop>| crate::metrics::count_pass(&C::Kind::kind(&()), stop, started.elapsed());
         let outcome = self.controller.reconcile(&pass, &mut subject).await;
         if matches!(outcome, Err(Stop::Paused)) {
             // Anything may happen in Azure during a pause.
             self.controller = C::default();
         }
         if subject.released {
+            count(None);
             return idle;
         }
         let routine = match &outcome {
@@ -156,7 +161,9 @@ impl<C: Controller> Worker<C> {
         if subject.saw_every_change {
             self.handled_version = subject.object.resource_version();
         }
-        Some(reported.and(outcome))
+        let outcome = reported.and(outcome);
+        count(outcome.as_ref().err());
+        Some(outcome)
     }
 
     /// The shortest and the longest wait before the next pass.

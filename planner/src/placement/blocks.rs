@@ -78,6 +78,11 @@ impl Blocks {
         self.0.extend(more.0.iter().cloned());
     }
 
+    /// The refusal behind each block that is in force.
+    pub fn causes(&self, now: Timestamp) -> impl Iterator<Item = &Failure> {
+        self.0.iter().filter(move |block| now < block.until).map(|block| &block.cause)
+    }
+
     pub fn covers(&self, candidate: &Candidate, zone: Option<&str>, now: Timestamp) -> bool {
         self.on(candidate, zone, now).next().is_some()
     }

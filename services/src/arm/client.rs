@@ -207,6 +207,7 @@ impl Arm {
         if let Some(body) = body {
             request = request.json(body);
         }
+        let call = crate::metrics::Call::start(method, url);
         // The URL stays out of the error, as that of an operation is signed.
         let unreachable = |error: reqwest::Error| {
             let message = format!("{}: {}", self.endpoint, root_cause(&error.without_url()));
@@ -228,11 +229,15 @@ impl Arm {
         self.shared.budget.note(method, url, &reply);
         self.shared.pauses.note(method, url, &reply);
         let (path, status, request_id) = (url.path(), reply.status, reply.header("x-ms-request-id"));
-        if method == Method::GET {
-            tracing::debug!(%method, path, status, request_id, "Azure read");
+        let correlation_id = reply.header("x-ms-correlation-request-id");
+        if method != Method::GET {
+            tracing::info!(%method, path, status, request_id, correlation_id, "Azure write");
+        } else if status >= 400 && status != 404 {
+            tracing::warn!(%method, path, status, request_id, correlation_id, "Azure read");
         } else {
-            tracing::info!(%method, path, status, request_id, "Azure write");
+            tracing::debug!(%method, path, status, request_id, correlation_id, "Azure read");
         }
+        call.answered(status);
         Ok(reply)
     }
 }

@@ -44,6 +44,14 @@ pub async fn start(workspace: &Workspace, kubernetes: &Kubernetes, options: &Opt
     Ok(armsim)
 }
 
+/// Lets the programs of `workspace` use the Azure that was started in `origin`.
+pub fn share(origin: &Workspace, workspace: &Workspace) -> Result<()> {
+    for file in [CA_FILE, TOKEN_FILE] {
+        workspace.write(file, &std::fs::read_to_string(origin.path(file))?)?;
+    }
+    Ok(())
+}
+
 /// The variables that make the provider talk to armsim and to nothing else.
 pub fn endpoints(workspace: &Workspace, armsim: &ArmSim) -> BTreeMap<String, String> {
     let variables = [

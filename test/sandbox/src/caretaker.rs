@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::{
     Api, ResourceExt,
@@ -66,7 +67,7 @@ pub async fn run(kubernetes: Kubernetes, pace: Pace) {
     let mut served = HashSet::new();
     for tick in 0_u64.. {
         let is_due = tick % TICKS_PER_SECOND == 0;
-        if is_due || clusters(&kubernetes).await.is_ok_and(|clusters| clusters != served) {
+        if is_due || clusters(&kubernetes.management.client).await.is_ok_and(|clusters| clusters != served) {
             served = tend_kubeconfigs(&kubernetes).await.unwrap_or_default();
         }
         if is_due {
@@ -85,8 +86,8 @@ fn cached() -> ListParams {
 }
 
 /// The namespace and name of every Cluster.
-async fn clusters(kubernetes: &Kubernetes) -> Result<HashSet<(String, String)>> {
-    let api = dynamic(&kubernetes.management.client, CORE, "Cluster", None);
+async fn clusters(client: &kube::Client) -> Result<HashSet<(String, String)>> {
+    let api = dynamic(client, CORE, "Cluster", None);
     let clusters = api.list_metadata(&cached()).await?;
     Ok(clusters.iter().map(|cluster| (cluster.namespace().unwrap_or_default(), cluster.name_any())).collect())
 }
@@ -95,7 +96,7 @@ async fn clusters(kubernetes: &Kubernetes) -> Result<HashSet<(String, String)>> 
 async fn tend_kubeconfigs(kubernetes: &Kubernetes) -> Result<HashSet<(String, String)>> {
     let client = &kubernetes.management.client;
     let supplied = Api::<Secret>::all(client.clone()).list_metadata(&cached().labels(SUPPLIED)).await?;
-    let (mut waiting, mut served) = (clusters(kubernetes).await?, HashSet::new());
+    let (mut waiting, mut served) = (clusters(client).await?, HashSet::new());
     for secret in supplied {
         let namespace = secret.namespace().unwrap_or_default();
         let cluster = secret.labels().get(CLUSTER_NAME).cloned().unwrap_or_default();
@@ -123,7 +124,8 @@ async fn tend_kubeconfigs(kubernetes: &Kubernetes) -> Result<HashSet<(String, St
 async fn remove_orphaned_nodes(kubernetes: &Kubernetes) -> Result<()> {
     let api = Api::<Node>::all(kubernetes.workload.client.clone());
     let nodes = api.list(&cached()).await?;
-    let clusters = clusters(kubernetes).await?;
+    let managements = kubernetes.managements.lock().clone();
+    let clusters: HashSet<_> = try_join_all(managements.iter().map(clusters)).await?.into_iter().flatten().collect();
     for node in nodes {
         let is_orphan = match (node.annotations().get(CLUSTER_NAMESPACE), node.annotations().get(CLUSTER_NAME)) {
             (Some(namespace), Some(name)) => !clusters.contains(&(namespace.clone(), name.clone())),

@@ -1,6 +1,6 @@
 //! The two API servers and kube-controller-manager.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -9,9 +9,10 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind},
     config::{KubeConfigOptions, Kubeconfig},
 };
+use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::{etcd::Etcd, network::Network, processes::Launch, workspace::Workspace};
+use crate::{Options, audit, etcd::Etcd, network::Network, processes::Launch, workspace::Workspace};
 
 /// The user that Cluster API's managers run as.
 pub const CLUSTER_API_USER: &str = "cluster-api";
@@ -29,12 +30,21 @@ pub struct ApiServer {
 pub struct Kubernetes {
     pub management: ApiServer,
     pub workload: ApiServer,
+    /// Every management server whose Clusters use that workload server.
+    pub managements: Arc<Mutex<Vec<kube::Client>>>,
     pub ca_pem: String,
     pub cluster_api_token: String,
 }
 
 impl Kubernetes {
-    pub async fn start(workspace: &Workspace, etcd: &Etcd, network: &Network) -> Result<Self> {
+    /// With a `peer`, its workload server is used.
+    pub async fn start(
+        workspace: &Workspace,
+        etcd: &Etcd,
+        network: &Network,
+        options: &Options,
+        peer: Option<&Self>,
+    ) -> Result<Self> {
         let cluster_api_token = uuid::Uuid::new_v4().to_string();
         let egress = format!("--egress-selector-config-file={}", network.egress_config);
         // No cert-manager fills in the webhooks' `caBundle`, so the server falls back on its system's roots.
@@ -42,7 +52,8 @@ impl Kubernetes {
             ("SSL_CERT_FILE".into(), format!("{}/tls.crt", network.certificate_dir)),
             ("SSL_CERT_DIR".into(), network.certificate_dir.clone()),
         ]);
-        let management_flags = [egress.as_str()];
+        let audit = options.audit.then(|| audit::server_flags(workspace)).transpose()?;
+        let management_flags: Vec<&str> = audit.iter().flatten().chain([&egress]).map(String::as_str).collect();
         let workload_flags = [
             "--enable-bootstrap-token-auth",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
@@ -51,9 +62,17 @@ impl Kubernetes {
         ];
         let (management, workload) = tokio::try_join!(
             start_api_server(workspace, "management", etcd, &cluster_api_token, &management_flags, &roots),
-            start_api_server(workspace, "workload", etcd, &cluster_api_token, &workload_flags, &roots),
+            async {
+                let Some(peer) = peer else {
+                    return start_api_server(workspace, "workload", etcd, &cluster_api_token, &workload_flags, &roots)
+                        .await;
+                };
+                Ok(peer.workload.clone())
+            },
         )?;
-        Ok(Self { management, workload, ca_pem: workspace.certificate.ca.clone(), cluster_api_token })
+        let managements = peer.map(|peer| peer.managements.clone()).unwrap_or_default();
+        managements.lock().push(management.client.clone());
+        Ok(Self { management, workload, managements, ca_pem: workspace.certificate.ca.clone(), cluster_api_token })
     }
 
     pub fn kubeconfig(&self, url: &str, token: &str, namespace: &str) -> String {

@@ -1,5 +1,6 @@
 //! A real Cluster API control plane on loopback, with `armsim` in the place of Azure and the kubelets.
 
+mod audit;
 mod azure;
 mod caretaker;
 mod cluster_api;
@@ -7,6 +8,7 @@ mod environment;
 mod etcd;
 mod installation;
 mod kubernetes;
+mod manager;
 mod network;
 mod options;
 mod processes;
@@ -15,13 +17,16 @@ mod proxy;
 mod workspace;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
 use armsim::ArmSim;
+pub use audit::Permission;
 pub use azure::{CLIENT_ID, CLIENT_SECRET, IDENTITY_CLIENT_ID, SUBSCRIPTION_ID, TENANT_ID};
+pub use manager::Manager;
 pub use options::{Options, Pace};
 pub use proxy::{Fate, KubernetesWrite, Proxy};
 use tokio::task::JoinSet;
@@ -34,7 +39,7 @@ use crate::{
 /// A running sandbox. Dropping it stops every process that it started.
 pub struct Sandbox {
     _caretaker: JoinSet<()>,
-    armsim: ArmSim,
+    armsim: Arc<ArmSim>,
     kubernetes: Kubernetes,
     provider: Provider,
     env: BTreeMap<String, String>,
@@ -45,17 +50,30 @@ pub struct Sandbox {
 impl Sandbox {
     /// Returns when the provider is ready. armsim and the sandbox's chores run on the current runtime.
     pub async fn start(options: Options) -> Result<Self> {
+        Self::start_beside(None, options).await
+    }
+
+    /// A second management cluster, with the same Azure and the same workload API server. Keep both to the end.
+    pub async fn start_peer(&self, options: Options) -> Result<Self> {
+        Self::start_beside(Some(self), options).await
+    }
+
+    async fn start_beside(peer: Option<&Self>, options: Options) -> Result<Self> {
         let release = provider::find_release(&options)?;
-        let workspace = Workspace::create(&options).await?;
+        let workspace = Workspace::create(&options, peer.map(|peer| &peer.workspace)).await?;
         let network = Network::start(&workspace, cluster_api::webhook_hosts())?;
         let etcd = Etcd::start(&workspace).await?;
         let due = match Installation::of(&release).await? {
             Installation::Done(snapshot) => etcd.restore(&workspace.http, snapshot).await.map(|()| None)?,
             Installation::Due(slot) => Some(slot),
         };
-        let kubernetes = Kubernetes::start(&workspace, &etcd, &network).await?;
-        let armsim = azure::start(&workspace, &kubernetes, &options).await?;
-        let env = environment::build(&workspace, &kubernetes, &armsim)?;
+        let kubernetes =
+            Kubernetes::start(&workspace, &etcd, &network, &options, peer.map(|peer| &peer.kubernetes)).await?;
+        let armsim = match peer {
+            Some(peer) => azure::share(&peer.workspace, &workspace).map(|()| peer.armsim.clone())?,
+            None => Arc::new(azure::start(&workspace, &kubernetes, &options).await?),
+        };
+        let mut env = environment::build(&workspace, &kubernetes, &armsim)?;
         cluster_api::configure_clusterctl(&workspace, &release)?;
         if let Some(mut slot) = due {
             cluster_api::install(&workspace, &kubernetes, &env).await?;
@@ -65,7 +83,8 @@ impl Sandbox {
         cluster_api::start_managers(&workspace, &kubernetes, &network, &options).await?;
         caretaker::confirm_reservation(&kubernetes, &workspace.http).await?;
         let provider = Provider::prepare(&workspace, &kubernetes, &armsim, &options).await?;
-        provider.start(&workspace, &options.manager_args).await?;
+        provider.start(&workspace, provider::PROCESS, &options.manager_args).await?;
+        env.insert("CAPVMSS_METRICS_URL".into(), provider.manager(&workspace, provider::PROCESS).metrics_url());
         let mut caretaker = JoinSet::new();
         caretaker.spawn(caretaker::run(kubernetes.clone(), options.pace));
         environment::write(&workspace, &env)?;
@@ -118,6 +137,33 @@ impl Sandbox {
         self.run("clusterctl", args, "", extra_env).await
     }
 
+    /// The provider's manager, as it was last started.
+    pub fn manager(&self) -> Manager<'_> {
+        self.provider.manager(&self.workspace, provider::PROCESS)
+    }
+
+    /// Starts a further manager under a name of its own, with `args` in place of [`Options::manager_args`].
+    pub async fn start_manager(&self, name: &str, args: &[&str]) -> Result<Manager<'_>> {
+        self.workspace.processes.kill(name);
+        self.provider.start(&self.workspace, name, args).await?;
+        Ok(self.provider.manager(&self.workspace, name))
+    }
+
+    /// Runs `clusterctl upgrade apply` to the release in the folder `version`, whose manager is `program`. No kubelet
+    /// stops the old manager or starts the new one: that is left to the caller.
+    pub async fn upgrade_provider(&self, version: &Path, program: &Path) -> Result<()> {
+        cluster_api::configure_clusterctl(&self.workspace, version)?;
+        let version = version.file_name().unwrap_or_default().display();
+        let provider = format!("--infrastructure={}/vmss:{version}", provider::NAMESPACE);
+        self.clusterctl(&["upgrade", "apply", &provider], &[]).await?;
+        self.provider.read_deployment(&self.workspace, &self.kubernetes, &self.armsim, program).await
+    }
+
+    /// What the managers have asked of the management API server. It needs [`Options::audit`].
+    pub fn used_permissions(&self) -> Result<BTreeSet<Permission>> {
+        audit::used_permissions(&self.workspace)
+    }
+
     /// Ends the provider's manager with SIGKILL, and waits until it is gone.
     pub fn kill_manager(&self) {
         self.workspace.processes.kill(provider::PROCESS);
@@ -126,7 +172,7 @@ impl Sandbox {
     /// Kills the manager if it runs, and starts it with `args` in place of [`Options::manager_args`].
     pub async fn restart_manager(&self, args: &[&str]) -> Result<()> {
         self.kill_manager();
-        self.provider.start(&self.workspace, args).await
+        self.provider.start(&self.workspace, provider::PROCESS, args).await
     }
 
     /// Kills the management API server, and returns when it is back.

@@ -116,8 +116,9 @@ async fn run(dir: &Path, choices: Choices) -> Result<()> {
     let Choices { release, manager, manager_args, pace, bootstrap_token_ttl, sku_file, time_scale } = choices;
     let armsim = armsim::Settings { time_scale, ..Default::default() };
     let dir = Some(dir.to_owned());
+    let shipped = Options { leader_election: true, ..Options::default() };
     let options =
-        Options { dir, release, manager, manager_args, pace, bootstrap_token_ttl, sku_file, armsim, proxy: false };
+        Options { dir, release, manager, manager_args, pace, bootstrap_token_ttl, sku_file, armsim, ..shipped };
     let live = async {
         let sandbox = Sandbox::start(options).await?;
         announce("is up", sandbox.dir());

@@ -28,4 +28,8 @@ pub struct Options {
     pub armsim: armsim::Settings,
     /// Puts a [`crate::Proxy`] between the manager and the management API server.
     pub proxy: bool,
+    /// Leaves the shipped leader election on. A manager that was killed then holds up the next until its lease expires.
+    pub leader_election: bool,
+    /// Records what [`crate::Sandbox::used_permissions`] needs.
+    pub audit: bool,
 }

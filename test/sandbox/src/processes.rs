@@ -10,7 +10,7 @@ use std::{
     net::{Ipv4Addr, TcpListener},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
@@ -63,6 +63,11 @@ impl Processes {
             matches!(child.try_wait(), Ok(None)).then(|| (name.clone(), child.id()))
         };
         servers.iter_mut().filter_map(running).chain([("watchdog".into(), self.watchdog.id())]).collect()
+    }
+
+    /// `None` while the server runs.
+    pub fn exit_status(&self, name: &str) -> Result<Option<ExitStatus>> {
+        Ok(self.servers.lock().get_mut(name).with_context(|| format!("{name} was killed"))?.try_wait()?)
     }
 
     /// Whatever joins this process group ends with the sandbox.

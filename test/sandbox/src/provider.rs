@@ -10,26 +10,37 @@ use anyhow::{Context, Result};
 use armsim::ArmSim;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::Api;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
     Options, azure,
     kubernetes::Kubernetes,
+    manager::{Manager, Ports},
     processes::Launch,
     proxy::Proxy,
     workspace::{Workspace, checkout},
 };
 
 pub const PROCESS: &str = "capvmss";
-const NAMESPACE: &str = "capvmss-system";
+pub const NAMESPACE: &str = "capvmss-system";
 const DEPLOYMENT: &str = "capvmss-controller-manager";
 const CONTAINER: &str = "manager";
 const TOKEN_SECONDS: u64 = 365 * 86_400;
 
 pub struct Provider {
+    elects_leader: bool,
+    recipe: Mutex<Recipe>,
+    /// By the name of a manager.
+    ports: Mutex<BTreeMap<String, Ports>>,
+    pub proxy: Option<Proxy>,
+}
+
+#[derive(Clone, Default)]
+struct Recipe {
+    program: PathBuf,
     args: Vec<String>,
     env: BTreeMap<String, String>,
-    pub proxy: Option<Proxy>,
 }
 
 pub fn find_release(options: &Options) -> Result<PathBuf> {
@@ -56,6 +67,21 @@ impl Provider {
         armsim: &ArmSim,
         options: &Options,
     ) -> Result<Self> {
+        let proxy = if options.proxy { Some(Proxy::start(workspace, &kubernetes.management.url).await?) } else { None };
+        let (elects_leader, recipe, ports) = (options.leader_election, Mutex::default(), Mutex::default());
+        let provider = Self { elects_leader, recipe, ports, proxy };
+        provider.read_deployment(workspace, kubernetes, armsim, &workspace.manager).await?;
+        Ok(provider)
+    }
+
+    /// Managers that start from now on are `program`, run as the installed Deployment says.
+    pub async fn read_deployment(
+        &self,
+        workspace: &Workspace,
+        kubernetes: &Kubernetes,
+        armsim: &ArmSim,
+        program: &Path,
+    ) -> Result<()> {
         let deployments = Api::<Deployment>::namespaced(kubernetes.management.client.clone(), NAMESPACE);
         let deployment = deployments.get(DEPLOYMENT).await.context("reading the provider's Deployment")?;
         let pod = deployment.spec.and_then(|spec| spec.template.spec).unwrap_or_default();
@@ -64,8 +90,7 @@ impl Provider {
         let token =
             account_token(workspace, kubernetes, pod.service_account_name.as_deref().unwrap_or("default")).await?;
 
-        let proxy = if options.proxy { Some(Proxy::start(workspace, &kubernetes.management.url).await?) } else { None };
-        let url = proxy.as_ref().map_or(kubernetes.management.url.as_str(), Proxy::url);
+        let url = self.proxy.as_ref().map_or(kubernetes.management.url.as_str(), Proxy::url);
         let kubeconfig = workspace.write("capvmss.kubeconfig", &kubernetes.kubeconfig(url, &token, NAMESPACE))?;
 
         let mut env = BTreeMap::new();
@@ -81,17 +106,38 @@ impl Provider {
         env.extend(azure::endpoints(workspace, armsim));
         env.insert("KUBECONFIG".into(), kubeconfig);
         let command_args = container.command.unwrap_or_default().into_iter().skip(1);
-        Ok(Self { args: command_args.chain(container.args.unwrap_or_default()).collect(), env, proxy })
+        let args = command_args.chain(container.args.unwrap_or_default()).collect();
+        *self.recipe.lock() = Recipe { program: program.to_owned(), args, env };
+        Ok(())
     }
 
-    pub async fn start(&self, workspace: &Workspace, extra_args: &[impl AsRef<str>]) -> Result<()> {
-        let launch = |[health, _]: [u16; 2]| {
-            let mut args = self.args.clone();
+    pub async fn start(&self, workspace: &Workspace, name: &str, extra_args: &[impl AsRef<str>]) -> Result<()> {
+        let recipe = self.recipe.lock().clone();
+        // Another release's program may not know a flag that its Deployment lacks.
+        let ships = |flag: &str| recipe.args.iter().any(|arg| arg.starts_with(flag));
+        let launch = |[health, diagnostics]: [u16; 2]| {
+            self.ports.lock().insert(name.to_owned(), Ports { health, diagnostics });
+            let mut args = recipe.args.clone();
             args.push(format!("--health-addr=127.0.0.1:{health}"));
+            if ships("--diagnostics-address") {
+                args.extend([
+                    format!("--diagnostics-address=127.0.0.1:{diagnostics}"),
+                    "--insecure-diagnostics".into(),
+                ]);
+            }
+            if ships("--leader-elect") && !self.elects_leader {
+                args.push("--leader-elect=false".into());
+            }
             args.extend(extra_args.iter().map(|arg| arg.as_ref().to_owned()));
             Launch { args, probe: workspace.http.get(format!("http://127.0.0.1:{health}/readyz")) }
         };
-        workspace.processes.serve(PROCESS, &workspace.manager, &self.env, launch).await.map(drop)
+        let mut env = recipe.env.clone();
+        env.insert("HOSTNAME".into(), name.to_owned());
+        workspace.processes.serve(name, &recipe.program, &env, launch).await.map(drop)
+    }
+
+    pub fn manager<'a>(&self, workspace: &'a Workspace, name: &str) -> Manager<'a> {
+        Manager { workspace, name: name.to_owned(), ports: self.ports.lock().get(name).copied().unwrap_or_default() }
     }
 }
 

@@ -117,7 +117,8 @@ async fn forward(State(shared): State<Arc<Shared>>, head: Parts, body: Bytes) ->
     let recorder = shared.clone();
     let sent = tokio::spawn(async move {
         let reply = request.send().await.ok()?;
-        if !method.is_safe() {
+        // A review of access is a question, though it is sent by POST.
+        if !method.is_safe() && !uri.path().ends_with("reviews") {
             let (time, status) = (jiff::Timestamp::now(), reply.status().as_u16());
             let write = KubernetesWrite { time, method: method.to_string(), path: uri.path().into(), status };
             recorder.writes.lock().push(write);

@@ -36,7 +36,7 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub async fn create(options: &Options) -> Result<Self> {
+    pub async fn create(options: &Options, peer: Option<&Self>) -> Result<Self> {
         let manager = find_manager(options)?;
         let (dir, temporary) = match &options.dir {
             Some(dir) => (std::path::absolute(dir)?, None),
@@ -46,7 +46,8 @@ impl Workspace {
             }
         };
         reset(&dir).with_context(|| format!("preparing {}", dir.display()))?;
-        let certificate = LoopbackCertificate::generate("sandbox")?;
+        let certificate =
+            peer.map_or_else(|| LoopbackCertificate::generate("sandbox"), |peer| Ok(peer.certificate.clone()))?;
         let (processes, http) = (Processes::new(dir.join("logs"))?, armsim::tls::client(&certificate.ca)?);
         let tools = install_tools(&processes).await?;
         let workspace = Self { processes, tools, manager, certificate, http, dir, _temporary: temporary };

@@ -1,0 +1,145 @@
+//! The controllers' metrics. Gauges are read from the caches at each scrape, so an object's series go with it.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use capvmss_api::conditions;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use prometheus::{
+    HistogramVec, IntCounterVec, IntGaugeVec, Registry, Result, TextEncoder, register_histogram_vec,
+    register_int_counter_vec, register_int_gauge_vec_with_registry,
+};
+
+use crate::capi;
+use crate::context::Context;
+use crate::runtime::{Reported, Stop};
+
+const RESULTS: [&str; 7] = ["settled", "waiting", "paused", "refused", "repeated", "azure_error", "kubernetes_error"];
+
+static RECONCILES: LazyLock<Result<IntCounterVec>> = LazyLock::new(|| {
+    register_int_counter_vec!(
+        "capvmss_reconciles_total",
+        "Passes over an object, by how they ended.",
+        &["kind", "result"]
+    )
+});
+static DURATIONS: LazyLock<Result<HistogramVec>> = LazyLock::new(|| {
+    let (help, buckets) = ("How long those passes took.", vec![0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0]);
+    register_histogram_vec!("capvmss_reconcile_duration_seconds", help, &["kind"], buckets)
+});
+
+pub fn count_pass(kind: &str, stop: Option<&Stop>, duration: Duration) {
+    let result = match stop {
+        None => "settled",
+        Some(Stop::Waiting { .. }) => "waiting",
+        Some(Stop::Paused) => "paused",
+        Some(Stop::Refused(_)) => "refused",
+        Some(Stop::Stale | Stop::Again) => "repeated",
+        Some(Stop::Azure(_) | Stop::AzureUntil { .. }) => "azure_error",
+        Some(Stop::Kubernetes(_)) => "kubernetes_error",
+    };
+    if let (Ok(reconciles), Ok(durations)) = (&*RECONCILES, &*DURATIONS) {
+        // The others by nothing: a series that starts at 1 shows no increase.
+        RESULTS.iter().for_each(|each| reconciles.with_label_values(&[kind, each]).inc_by(u64::from(*each == result)));
+        durations.with_label_values(&[kind]).observe(duration.as_secs_f64());
+    }
+}
+
+/// All of the process's metrics, in Prometheus's text format.
+pub fn render(context: &Context, is_leading: bool) -> Result<String> {
+    let gauges = Gauges(Registry::new());
+    gauges.add("capvmss_build_info", "Always 1.", &["version"])?.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+    gauges
+        .add("capvmss_leader", "1 while this manager runs the controllers.", &[])?
+        .with_label_values::<&str>(&[])
+        .set(is_leading.into());
+    if is_leading {
+        gauges.objects(context)?;
+        gauges.pools(context)?;
+        gauges.blocks(context)?;
+    }
+    TextEncoder::new().encode_to_string(&[gauges.0.gather(), prometheus::gather()].concat())
+}
+
+struct Gauges(Registry);
+
+impl Gauges {
+    fn add(&self, name: &str, help: &str, labels: &[&str]) -> Result<IntGaugeVec> {
+        register_int_gauge_vec_with_registry!(name, help, labels, self.0)
+    }
+
+    fn objects(&self, context: &Context) -> Result<()> {
+        let states =
+            self.add("capvmss_objects", "Objects by their Ready and Paused conditions.", &["kind", "state"])?;
+        let help = "Long-running operations for which an object holds a resume token.";
+        let operations = self.add("capvmss_azure_operations_running", help, &["kind"])?;
+        let counter = ObjectCounter { context, states, operations };
+        counter.count::<capvmss_api::AzureCluster>(|status| status.long_running_operation_states.len());
+        counter.count::<capvmss_api::AzureMachine>(|status| status.long_running_operation_states.len());
+        counter.count::<capvmss_api::AzureMachinePool>(|status| status.long_running_operation_states.len());
+        Ok(())
+    }
+
+    fn pools(&self, context: &Context) -> Result<()> {
+        let instances = self.add("capvmss_pool_instances", "The instances of each pool.", &["pool", "state"])?;
+        for pool in context.pools.all().iter().filter(|pool| context.options.selects(pool.as_ref())) {
+            let (namespace, status) = (pool.namespace().unwrap_or_default(), pool.stored_status());
+            let owner = capi::owner_name(pool.as_ref(), "MachinePool")
+                .and_then(|name| context.machine_pools.get(&namespace, name).ok().flatten());
+            let name = format!("{namespace}/{}", pool.name_any());
+            if let Some(desired) = owner.and_then(|owner| owner.spec.replicas) {
+                instances.with_label_values(&[name.as_str(), "desired"]).set(desired.into());
+            }
+            let counts = [
+                ("existing", status.replicas),
+                ("available", status.available_replicas),
+                ("up_to_date", status.up_to_date_replicas),
+            ];
+            for (state, count) in counts {
+                instances.with_label_values(&[name.as_str(), state]).set(count.unwrap_or(0).into());
+            }
+        }
+        Ok(())
+    }
+
+    fn blocks(&self, context: &Context) -> Result<()> {
+        let help = "Groups of offerings that are avoided, by the error with which Azure refused one of them.";
+        let blocked = self.add("capvmss_blocked_offerings", help, &["location", "code"])?;
+        for region in context.regions.all() {
+            for cause in region.blocks.lock().causes(Timestamp::now()) {
+                blocked.with_label_values(&[&region.location, &cause.code]).inc();
+            }
+        }
+        Ok(())
+    }
+}
+
+struct ObjectCounter<'a> {
+    context: &'a Context,
+    states: IntGaugeVec,
+    operations: IntGaugeVec,
+}
+
+impl ObjectCounter<'_> {
+    fn count<K: Reported>(&self, operations_of: fn(&K::Status) -> usize) {
+        let kind = K::kind(&());
+        let running = self.operations.with_label_values(&[&kind]);
+        let [ready, not_ready, paused] =
+            ["ready", "not_ready", "paused"].map(|state| self.states.with_label_values(&[kind.as_ref(), state]));
+        let is_handled = |object: &K| {
+            self.context.options.selects(object) && !object.annotations().contains_key(capvmss_api::keys::MANAGED_BY)
+        };
+        for object in K::cache(self.context).all().iter().filter(|object| is_handled(object)) {
+            let mut status = object.stored_status();
+            running.add(operations_of(&status).try_into().unwrap_or(0));
+            let all = K::conditions(&mut status);
+            let holds = |type_| conditions::find(all, type_).is_some_and(|condition| condition.is_true());
+            match (holds(conditions::PAUSED), holds(conditions::READY)) {
+                (true, _) => paused.inc(),
+                (false, true) => ready.inc(),
+                (false, false) => not_ready.inc(),
+            }
+        }
+    }
+}

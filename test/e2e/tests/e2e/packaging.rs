@@ -1,0 +1,70 @@
+//! What is shipped, as far as it needs no cluster.
+
+use std::collections::BTreeSet;
+
+use crate::operating::*;
+use crate::support::*;
+
+#[test]
+fn the_release_has_what_clusterctl_reads_names_its_image_and_needs_no_cert_manager() -> Result<()> {
+    let out = tempfile::tempdir()?;
+    output("make", &["release", &format!("OUT={}", out.path().display()), "IMAGE=registry.test/team/capvmss:1"]);
+    let release = out.path().join(concat!("infrastructure-vmss/v", env!("CARGO_PKG_VERSION")));
+    for file in
+        ["metadata.yaml", "cluster-template.yaml", "cluster-template-clusterclass.yaml", "clusterclass-vmss.yaml"]
+    {
+        assert!(!Manifests::parse(&std::fs::read_to_string(release.join(file))?)?.0.is_empty(), "{file}");
+    }
+    let components = std::fs::read_to_string(release.join("infrastructure-components.yaml"))?;
+    assert_mentions(&components, &["image: ${CAPVMSS_IMAGE:=registry.test/team/capvmss:1}"]);
+    let objects = Manifests::parse(&components)?.0;
+    let groups: BTreeSet<&str> = objects.iter().map(|object| text(&object["apiVersion"])).collect();
+    assert_eq!(groups, ["v1", "apps/v1", "apiextensions.k8s.io/v1", "rbac.authorization.k8s.io/v1"].into());
+    assert!(!components.contains("cert-manager"));
+    Ok(())
+}
+
+#[test]
+fn the_image_runs_its_program_without_root_and_with_certificate_authorities() -> Result<()> {
+    let out = tempfile::tempdir()?;
+    let (folder, image) = (out.path().display(), "localhost/capvmss:test");
+    let binary = format!("BINARY={}", program().display());
+    output("make", &["image", &format!("OUT={folder}"), &binary, &format!("IMAGE={image}")]);
+
+    let (buildah, root, run) =
+        (tool("buildah"), format!("--root={folder}/image/storage"), format!("--runroot={folder}/image/run"));
+    let storage = ["--storage-driver=vfs", &root, &run];
+    let described: Value = serde_json::from_str(&output(&buildah, &[&storage[..], &["inspect", image]].concat()))?;
+    let config = &described["OCIv1"]["config"];
+    assert_has(config, json!({"User": "65532:65532", "Entrypoint": ["/capvmss"]}));
+
+    let container = output(&buildah, &[&storage[..], &["from", "--pull=never", image]].concat());
+    let run = |options: &[&str], argument: &str| {
+        let command = [container.trim(), "--", text(&config["Entrypoint"][0]), argument];
+        let ran = attempt(&buildah, &[&storage[..], &["run", "--isolation=chroot"], options, &command].concat());
+        String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into_owned()
+    };
+    assert_mentions(&run(&[], "--version"), &[concat!("capvmss ", env!("CARGO_PKG_VERSION"))]);
+    // The client for Azure is made first, and cannot be made without authorities.
+    assert_mentions(&run(&[], "manager"), &["no Kubernetes configuration"]);
+    assert_mentions(&run(&["--env=SSL_CERT_FILE=/LICENSE"], "manager"), &["cannot set up TLS"]);
+    Ok(())
+}
+
+#[test]
+fn promtool_accepts_the_alert_rules_and_each_is_tested_and_in_the_manual() -> Result<()> {
+    let promtool = tool("promtool");
+    output(&promtool, &["check", "rules", "--lint-fatal", "config/prometheus/alerts.yaml"]);
+    output(&promtool, &["test", "rules", "config/prometheus/alerts-test.yaml"]);
+
+    let [rules, tests] = ["alerts", "alerts-test"]
+        .map(|file| Manifests::parse(&read(&format!("config/prometheus/{file}.yaml"))).unwrap().0.remove(0));
+    let alerts: Vec<&str> = items(&rules["groups"][0]["rules"]).iter().map(|rule| text(&rule["alert"])).collect();
+    let tested: Vec<&str> =
+        items(&tests["tests"]).iter().map(|test| text(&test["alert_rule_test"][0]["alertname"])).collect();
+    let documented: Vec<String> =
+        table_rows("docs/observing.md", "Capvmss").into_iter().map(|row| row[0].clone()).collect();
+    assert_eq!(alerts, tested);
+    assert_eq!(alerts, documented);
+    Ok(())
+}
