@@ -78,11 +78,25 @@ impl Quota {
             self.0.entry(key).and_modify(|usage| usage.used = usage.used.saturating_add(vcpus));
         }
     }
+
+    pub fn give_back(&mut self, family: &str, priority: Priority, vcpus: u64) {
+        for key in charged(family, priority) {
+            self.0.entry(key).and_modify(|usage| usage.used = usage.used.saturating_sub(vcpus));
+        }
+    }
+
+    pub fn usage(&self, name: &str) -> Option<&Usage> {
+        self.0.get(&quota_key(name))
+    }
+
+    /// The quotas that such a VM counts against.
+    pub fn names(family: &str, priority: Priority) -> Vec<&str> {
+        if priority == Priority::Spot { vec![SPOT_QUOTA] } else { vec![family, REGIONAL_QUOTA] }
+    }
 }
 
 fn charged(family: &str, priority: Priority) -> impl Iterator<Item = String> {
-    let names = if priority == Priority::Spot { vec![SPOT_QUOTA] } else { vec![family, REGIONAL_QUOTA] };
-    names.into_iter().map(quota_key)
+    Quota::names(family, priority).into_iter().map(quota_key)
 }
 
 /// Azure spells a family with and without spaces and capitals.

@@ -1,5 +1,6 @@
 //! The `capvmss` program.
 
+mod commands;
 mod flags;
 mod health;
 mod manager;
@@ -21,11 +22,16 @@ enum Command {
     /// Run the controllers, against the cluster of $KUBECONFIG or the one that the Pod runs in.
     #[command(args_override_self = true)]
     Manager(flags::ManagerFlags),
+    #[command(flatten)]
+    Other(commands::Command),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Command::Manager(flags) = Cli::parse().command;
+    let flags = match Cli::parse().command {
+        Command::Manager(flags) => flags,
+        Command::Other(command) => return command.run().await,
+    };
     match manager::run(flags).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

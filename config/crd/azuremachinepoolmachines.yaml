@@ -199,6 +199,11 @@ spec:
                     description: "Informational: the object is found by name."
                     type: string
                 type: object
+              powerState:
+                description: >-
+                  Azure's power state, such as running or deallocated, when the instance was last
+                  listed.
+                type: string
               priority:
                 description: Spot or Regular.
                 type: string

@@ -16,6 +16,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use tokio::sync::RwLock;
 
 use crate::capi::{Cluster, Machine, MachinePool};
+use crate::pool::outlook::Outlooks;
 use crate::region::Regions;
 use crate::runtime::cache::{Cache, Cached};
 use crate::runtime::mandate::Mandate;
@@ -73,6 +74,8 @@ pub struct Context {
     pub pools: Cache<AzureMachinePool>,
     pub pool_machines: Cache<AzureMachinePoolMachine>,
     pub namespaces: Cache<Namespace>,
+    /// Only in a preview.
+    pub outlooks: Option<Outlooks>,
 }
 
 impl Context {
@@ -95,6 +98,7 @@ impl Context {
             pools: Cache::new(Some(keys::CLUSTER_NAME_LABEL)),
             pool_machines: Cache::new(Some(keys::AZURE_POOL_LABEL)),
             namespaces: Cache::new(None),
+            outlooks: None,
         }
     }
 

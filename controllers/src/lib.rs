@@ -11,6 +11,7 @@ mod machine_template;
 mod metrics;
 mod node_profile;
 mod pool;
+pub mod preview;
 mod recent;
 mod region;
 mod runtime;

@@ -14,6 +14,7 @@ use crate::arm::{Arm, DEFAULT_OPERATION_TIMEOUT, Error, Shared};
 use crate::catalogue::Catalogues;
 use crate::cloud::{Cloud, CloudOverrides};
 use crate::credentials::{Credential, Login, SignInOptions};
+use crate::held::HeldWrites;
 use crate::prices::PriceLists;
 
 /// ARM itself gives up on a provider after 60 s.
@@ -42,6 +43,8 @@ pub struct Azure {
     prices: PriceLists,
     shared: Arc<Shared>,
     operation_timeout: Duration,
+    held: Option<Arc<HeldWrites>>,
+    own_login: Option<Login>,
 }
 
 impl Azure {
@@ -77,6 +80,8 @@ impl Azure {
             prices,
             shared: Arc::default(),
             operation_timeout: DEFAULT_OPERATION_TIMEOUT,
+            held: None,
+            own_login: None,
         })
     }
 
@@ -90,8 +95,21 @@ impl Azure {
         self.operation_timeout
     }
 
+    /// No client then sends a write.
+    #[must_use]
+    pub fn holding_back(self, held: Arc<HeldWrites>) -> Self {
+        Self { held: Some(held), ..self }
+    }
+
+    /// Every client then signs in with `login`, whatever identity it is for.
+    #[must_use]
+    pub fn signed_in_as(self, login: Login) -> Self {
+        Self { own_login: Some(login), ..self }
+    }
+
     /// A client for the identity called `name`. Its tokens are reused until `login` changes.
     pub fn client(&self, name: &str, login: Login, environment: &str) -> Result<Arm, Error> {
+        let login = self.own_login.clone().unwrap_or(login);
         let cloud = Cloud::named(environment, &self.cloud.for_login(&login))?;
         let key = (name.to_owned(), cloud.clone());
         let mut credentials = self.credentials.lock();
@@ -109,7 +127,8 @@ impl Azure {
             credential,
             self.shared.clone(),
             self.operation_timeout,
-        ))
+        )
+        .holding_back(self.held.clone()))
     }
 
     /// The error says why there are none.

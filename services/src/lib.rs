@@ -6,6 +6,7 @@ mod catalogue;
 pub mod cloud;
 pub mod credentials;
 pub mod graph;
+pub mod held;
 pub mod login;
 pub mod machine;
 mod metrics;

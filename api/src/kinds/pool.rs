@@ -176,6 +176,8 @@ pub struct AzureMachinePoolMachineStatus {
     pub initialization: Option<Initialization>,
     /// Azure's provisioning state.
     pub provisioning_state: String,
+    /// Azure's power state, such as running or deallocated, when the instance was last listed.
+    pub power_state: String,
     /// The instance's computer name.
     pub instance_name: String,
     /// The instance's size.

@@ -6,7 +6,7 @@ mod vm;
 
 pub use cluster::{cloud_provider_overrides, cluster, cluster_addresses, cluster_in_location};
 pub use identity::{identity, unused_in_identity};
-pub use vm::{machine, machine_unchanged, pool};
+pub use vm::{machine, machine_unchanged, pool, pool_replicas};
 
 use crate::{Problems, StringMap};
 

@@ -10,6 +10,8 @@ use crate::*;
 const MAX_VM_NAME: usize = 64;
 /// Azure adds six characters to a scale set's name to make a host name, which may have 64.
 const MAX_POOL_NAME: usize = 58;
+/// Azure's limit for one scale set.
+const MAX_INSTANCES: u32 = 1000;
 const STORAGE_TYPES: [&str; 7] =
     ["Standard_LRS", "StandardSSD_LRS", "StandardSSD_ZRS", "Premium_LRS", "Premium_ZRS", "PremiumV2_LRS", ULTRA_SSD];
 
@@ -80,6 +82,18 @@ pub fn pool(name: &str, spec: &AzureMachinePoolSpec, zones: &[String], cluster: 
     if spec.zone_balance == Some(true) && zones.len() < 2 {
         problems
             .invalid("spec.zoneBalance", "needs two or more failureDomains on the MachinePool; add them or remove it");
+    }
+    problems
+}
+
+/// Why a MachinePool's replica count must not be acted on.
+pub fn pool_replicas(replicas: Option<u32>) -> Problems {
+    let mut problems = Problems::default();
+    if replicas.is_some_and(|replicas| replicas > MAX_INSTANCES) {
+        problems.invalid(
+            "MachinePool spec.replicas",
+            format!("a scale set holds at most {MAX_INSTANCES} instances; use several pools"),
+        );
     }
     problems
 }

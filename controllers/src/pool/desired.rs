@@ -3,7 +3,7 @@
 use capvmss_api::conditions::reason;
 use capvmss_api::defaults::{DefaultImage, VmKind};
 use capvmss_api::record::{Ledger, Record};
-use capvmss_api::{PoolVmTemplate, Problems, StringMap, VmSpec, validation};
+use capvmss_api::{PoolVmTemplate, StringMap, VmSpec, validation};
 use capvmss_planner::pool::Spec;
 use capvmss_planner::revision::{Ingredients, changed_fields};
 use capvmss_planner::sizes;
@@ -18,8 +18,6 @@ use crate::node_profile::{NodeRequest, ProfileResolver};
 use crate::runtime::Stop;
 use crate::scope::no_bootstrap_data;
 
-/// Azure's limit for one scale set.
-const MAX_INSTANCES: u32 = 1000;
 /// Starts the record entries that hold the hash of each field of a revision.
 const REVISION_FIELDS: &str = "revision/";
 
@@ -50,7 +48,7 @@ impl Desired {
         let mut zones = machine_pool.spec.failure_domains.clone();
         zones.sort();
         zones.dedup();
-        let mut problems = replica_problems(machine_pool);
+        let mut problems = validation::pool_replicas(machine_pool.spec.replicas);
         problems.extend(validation::pool(&this.pool.name_any(), spec, &zones, &this.scope.resolved));
         problems.into_result()?;
 
@@ -143,8 +141,9 @@ impl Desired {
     pub fn spec(&self, this: &PoolPass<'_>) -> Spec {
         let machine_pool = this.machine_pool.as_ref();
         // Cluster API deletes a MachinePool's bootstrap data before its pool, so nothing may be made then.
-        let machine_pool =
-            machine_pool.filter(|pool| pool.metadata.deletion_timestamp.is_none() && replica_problems(pool).is_empty());
+        let machine_pool = machine_pool.filter(|pool| {
+            pool.metadata.deletion_timestamp.is_none() && validation::pool_replicas(pool.spec.replicas).is_empty()
+        });
         let replicas = machine_pool.and_then(|pool| pool.spec.replicas);
         let update = &this.pool.spec.strategy.rolling_update;
         let (max_surge, max_unavailable) = update.limits(replicas.unwrap_or(0));
@@ -179,16 +178,4 @@ fn forget_size_defaults(resolved: &mut VmSpec, stated: &VmSpec) {
         let own = stated.network_interfaces.get(index).and_then(|interface| interface.accelerated_networking);
         interface.accelerated_networking = own.or(stated.accelerated_networking);
     }
-}
-
-/// Why the MachinePool's replica count must not be acted on.
-fn replica_problems(machine_pool: &MachinePool) -> Problems {
-    let mut problems = Problems::default();
-    if machine_pool.spec.replicas.is_some_and(|replicas| replicas > MAX_INSTANCES) {
-        problems.invalid(
-            "MachinePool spec.replicas",
-            format!("a scale set holds at most {MAX_INSTANCES} instances; use several pools"),
-        );
-    }
-    problems
 }

@@ -5,6 +5,7 @@ mod desired;
 mod execute;
 mod members;
 mod offer;
+pub mod outlook;
 mod placed;
 mod pool_machines;
 mod report;
@@ -262,6 +263,8 @@ impl PoolController {
         if this.set.placed {
             self.launcher.complete(&mut observation, &self.view, desired.offer.as_ref(), members);
         }
+        let basis = outlook::Basis { view: &self.view, desired, members, spec: &spec, observation: &observation, seed };
+        outlook::note(this, basis).await;
         let mut plan = planner::plan(&spec, &observation, this.pass.now, seed);
         if let Some(market) = observation.market.as_mut().filter(|_| wants_instances(&plan)) {
             market.quota = this.region.quota(this.scope).await;

@@ -100,6 +100,7 @@ fn pool_machine_status(
         Some(_) => Condition::new(conditions::READY, true, reason::READY, ""),
     };
     status.ready = Some(ready.is_true() && machine.is_some_and(|machine| machine.node_health() == NodeHealth::Ready));
+    status.power_state = listed.map(|(_, instance)| instance.power_state.clone()).unwrap_or_default();
     if let Some((observed, instance)) = listed {
         status.provisioning_state.clone_from(&instance.provisioning_state);
         status.instance_name.clone_from(&instance.computer_name);

@@ -108,7 +108,12 @@ fn describe_shortfall(Shortfall { count, causes }: &Shortfall) -> (&str, String)
     (reason, format!("Azure cannot give {count} of the instances: {}", tried.join("; ")))
 }
 
-fn describe_wait<'a>(this: &PoolPass<'_>, view: &AzureView, members: &Members, wait: &'a Wait) -> (&'a str, String) {
+pub fn describe_wait<'a>(
+    this: &PoolPass<'_>,
+    view: &AzureView,
+    members: &Members,
+    wait: &'a Wait,
+) -> (&'a str, String) {
     let list = |ids: &[String], detail: &dyn Fn(&str) -> Option<String>| list(this, ids, detail);
     let names = |ids: &[String]| list(ids, &|_| None);
     let trouble = |id: &str| Some(view.observed()?.instances.get(id)?.trouble.as_ref()?.to_string());

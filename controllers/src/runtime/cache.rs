@@ -139,6 +139,17 @@ impl<K: Cached> Cache<K> {
         }
     }
 
+    /// In place of a watch: makes these the cache's objects.
+    pub async fn fill(&self, context: &Context, objects: Vec<DeserializeGuard<K>>) {
+        let mut listed = HashSet::new();
+        for object in objects {
+            listed.insert(self.apply(context, object).await);
+        }
+        let mut state = self.state.lock();
+        let gone: Vec<Key> = state.objects.keys().filter(|key| !listed.contains(*key)).cloned().collect();
+        gone.iter().for_each(|key| state.remove(&context.subscriptions, key));
+    }
+
     async fn apply(&self, context: &Context, mut guarded: DeserializeGuard<K>) -> Key {
         trim(guarded.meta_mut());
         if let Err(invalid) = &guarded.0 {

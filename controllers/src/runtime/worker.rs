@@ -71,7 +71,7 @@ pub async fn run_workers<C: Controller>(context: &Arc<Context>) {
     }
 }
 
-struct Worker<C> {
+pub struct Worker<C> {
     context: Arc<Context>,
     key: Key,
     inbox: Arc<Inbox>,
@@ -90,7 +90,7 @@ impl<C> Drop for Worker<C> {
 }
 
 impl<C: Controller> Worker<C> {
-    fn new(context: Arc<Context>, key: Key) -> Self {
+    pub fn new(context: Arc<Context>, key: Key) -> Self {
         let (inbox, secrets, controller) = Default::default();
         Self {
             context,
@@ -122,7 +122,7 @@ impl<C: Controller> Worker<C> {
     }
 
     /// `None` once the object is gone.
-    async fn pass(&mut self) -> Option<Result<Duration, Stop>> {
+    pub async fn pass(&mut self) -> Option<Result<Duration, Stop>> {
         let context = self.context.as_ref();
         let idle = Some(Ok(context.options.sync_period));
         self.handled_version = None;

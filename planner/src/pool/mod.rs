@@ -1,5 +1,6 @@
 //! Plans a pool's next step. The rules that it keeps are in docs/architecture.md.
 
+mod forecast;
 mod growth;
 mod member;
 mod model;
@@ -13,6 +14,7 @@ mod zones;
 
 use std::collections::BTreeMap;
 
+pub use forecast::{Forecast, forecast};
 use jiff::{SignedDuration, Timestamp};
 use member::{Member, Members};
 pub use model::*;

@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod controller;
+mod forecasts;
 mod histories;
 mod placement;
 mod revisions;

@@ -14,6 +14,7 @@ use super::budget::Budget;
 use super::pause::Pauses;
 use super::{Class, Error, Resource, ResourceId, redact};
 use crate::credentials::{Credential, root_cause};
+use crate::held::HeldWrites;
 
 const MAX_REPLY_BYTES: usize = 128 << 20;
 const MAX_PAGES: usize = 1000;
@@ -27,6 +28,7 @@ pub struct Arm {
     credential: Arc<Credential>,
     shared: Arc<Shared>,
     operation_timeout: Duration,
+    held: Option<Arc<HeldWrites>>,
 }
 
 /// What all clients know of Azure's throttling.
@@ -85,12 +87,17 @@ impl Arm {
         shared: Arc<Shared>,
         operation_timeout: Duration,
     ) -> Self {
-        Self { http, endpoint, credential, shared, operation_timeout }
+        Self { http, endpoint, credential, shared, operation_timeout, held: None }
     }
 
     /// When an operation that starts `now` is no longer waited for.
     pub fn operation_deadline(&self, now: Timestamp) -> Timestamp {
         now.checked_add(self.operation_timeout).unwrap_or(Timestamp::MAX)
+    }
+
+    /// With `held`, the client sends no write.
+    pub(crate) fn holding_back(self, held: Option<Arc<HeldWrites>>) -> Self {
+        Self { held, ..self }
     }
 
     /// How many instances can be worked on now, with room left for everything else in the subscription.
@@ -153,10 +160,17 @@ impl Arm {
     }
 
     pub async fn fetch(&self, url: &Url) -> Result<Reply, Error> {
-        self.send(&Method::GET, url, None, &Precondition::None).await
+        let reply = self.send(&Method::GET, url, None, &Precondition::None).await?;
+        Ok(match &self.held {
+            Some(held) => held.overlay(url, reply),
+            None => reply,
+        })
     }
 
     pub async fn write(&self, write: &Write) -> Result<Reply, Error> {
+        if let Some(held) = &self.held {
+            return Ok(held.hold(&write.method, &write.url, write.body.as_ref()));
+        }
         let mut reply = self.send(&write.method, &write.url, write.body.as_ref(), &write.precondition).await?;
         if let Some(sent) = write.body.as_ref().filter(|_| reply.status >= 400) {
             reply.body = redact::quoted_secrets(&reply.body, sent);

@@ -12,9 +12,9 @@ use azure_core::credentials::{Secret, SecretBytes, TokenCredential};
 use azure_core::error::ErrorKind;
 use azure_core::http::{AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport};
 use azure_identity::{
-    ClientAssertionCredential, ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
-    ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential,
-    WorkloadIdentityCredentialOptions,
+    AzureCliCredential, ClientAssertionCredential, ClientAssertionCredentialOptions, ClientSecretCredential,
+    ClientSecretCredentialOptions, ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
+    WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
 };
 use capvmss_api::conditions::reason;
 use parking_lot::Mutex;
@@ -40,6 +40,8 @@ pub enum Method {
     WorkloadIdentity,
     ClientSecret(Secret),
     ManagedIdentity,
+    /// Whoever has run `az login`. Only for the commands.
+    AzureCli,
     Certificate {
         /// The certificate and its key, as PEM or PKCS #12.
         bundle: SecretBytes,
@@ -149,6 +151,7 @@ impl Credential {
                 let options = ClientAssertionCredentialOptions { client_options };
                 ClientAssertionCredential::new(tenant_id, client_id, assertion, Some(options))?
             }
+            Method::AzureCli => AzureCliCredential::new(None)?,
             Method::ManagedIdentity => ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
                 user_assigned_id: Some(UserAssignedId::ClientId(client_id)),
                 client_options,

@@ -31,6 +31,8 @@ pub struct Instance {
     pub trouble: Option<Error>,
     pub is_stopped: bool,
     pub is_powered: bool,
+    /// As in `running`. Empty if Azure does not say.
+    pub power_state: String,
     /// Whether Azure says so. It does not for a Flexible set.
     pub has_latest_model: Option<bool>,
     /// A hash of what a new model would restart it for.
@@ -62,6 +64,7 @@ impl TryFrom<Resource> for Instance {
             trouble: trouble(&instance),
             owner: tags::find(&instance.tags(), tags::OWNER_TAG).map(str::to_owned),
             is_powered: is_powered(&instance),
+            power_state: power_states(&instance).next().unwrap_or_default().to_owned(),
             is_stopped: stopped_as(&instance).is_some(),
             has_latest_model: instance.at("/properties/latestModelApplied").as_bool(),
             hardware: hardware(size, instance.at("/properties/storageProfile/imageReference")),
@@ -104,9 +107,10 @@ pub fn is_powered(vm: &Resource) -> bool {
 }
 
 fn stopped_as(vm: &Resource) -> Option<&str> {
-    let mut powers = vm
-        .items("/properties/instanceView/statuses")
-        .iter()
-        .filter_map(|status| status["code"].as_str()?.strip_prefix("PowerState/"));
-    powers.find(|power| ["stopping", "stopped", "deallocating", "deallocated"].contains(power))
+    power_states(vm).find(|power| ["stopping", "stopped", "deallocating", "deallocated"].contains(power))
+}
+
+fn power_states(vm: &Resource) -> impl Iterator<Item = &str> {
+    let statuses = vm.items("/properties/instanceView/statuses");
+    statuses.iter().filter_map(|status| status["code"].as_str()?.strip_prefix("PowerState/"))
 }

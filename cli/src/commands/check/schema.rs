@@ -1,0 +1,135 @@
+//! Validates an object against a CRD's schema. Messages quote no text of the object, which may be secret.
+
+use boon::{Compiler, Draft, ErrorKind, InstanceToken, SchemaIndex, Schemas, ValidationError};
+use serde_json::{Value, json};
+
+use super::spelling;
+use crate::commands::manifests::{member, text};
+
+const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+const NAMESPACE: &str = "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$";
+const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+const KEY: &str = "^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+const PATTERN_WORDS: [(&str, &str); 3] = [
+    (NAME, "must be lower-case letters, digits, and inner hyphens or dots"),
+    (NAMESPACE, "must be lower-case letters, digits and inner hyphens"),
+    (LABEL_VALUE, "must be letters, digits, and inner hyphens, underscores or dots"),
+];
+
+/// A CRD leaves `metadata` to the API server's own rules.
+pub fn with_metadata(schema: &Value) -> Value {
+    let map =
+        |values: Value| json!({"type": "object", "propertyNames": {"pattern": KEY}, "additionalProperties": values});
+    let metadata = json!({
+        "type": "object",
+        "if": {"required": ["generateName"]},
+        "else": {"required": ["name"]},
+        "properties": {
+            "name": {"type": "string", "maxLength": 253, "pattern": NAME},
+            "namespace": {"type": "string", "maxLength": 63, "pattern": NAMESPACE},
+            "labels": map(json!({"type": "string", "maxLength": 63, "pattern": LABEL_VALUE})),
+            "annotations": map(json!({"type": "string"})),
+            "finalizers": {"type": "array", "items": {"type": "string"}},
+            "generateName": {"type": "string"},
+            "ownerReferences": {"type": "array"},
+            "creationTimestamp": {}, "deletionGracePeriodSeconds": {}, "deletionTimestamp": {}, "generation": {},
+            "managedFields": {}, "resourceVersion": {}, "selfLink": {}, "uid": {},
+        },
+    });
+    let mut schema = schema.clone();
+    json_patch::merge(&mut schema, &json!({"required": ["metadata", "spec"], "properties": {"metadata": metadata}}));
+    schema
+}
+
+pub struct Validator {
+    schemas: Schemas,
+    index: SchemaIndex,
+}
+
+impl Validator {
+    pub fn new(schema: &Value) -> Result<Self, String> {
+        const URL: &str = "crd:schema";
+        let (mut compiler, mut schemas, mut schema) = (Compiler::new(), Schemas::new(), schema.clone());
+        bound_integers(&mut schema);
+        compiler.set_default_draft(Draft::V7);
+        let index = compiler.add_resource(URL, schema).and_then(|()| compiler.compile(URL, &mut schemas));
+        Ok(Self { index: index.map_err(|error| format!("a CRD's schema is not valid: {error:#}"))?, schemas })
+    }
+
+    /// Each field, and what is wrong with it.
+    pub fn faults(&self, object: &Value) -> Vec<(String, String)> {
+        self.schemas.validate(object, self.index).err().map(|error| describe(&error, object)).unwrap_or_default()
+    }
+}
+
+/// OpenAPI gives an integer's range as its format.
+fn bound_integers(schema: &mut Value) {
+    let Some(node) = schema.as_object_mut() else { return };
+    if node.get("format").is_some_and(|format| format == "int32") {
+        node.entry("minimum").or_insert(i32::MIN.into());
+        node.entry("maximum").or_insert(i32::MAX.into());
+    }
+    node.values_mut().for_each(bound_integers);
+}
+
+fn describe(error: &ValidationError, object: &Value) -> Vec<(String, String)> {
+    let (path, value) =
+        error.instance_location.tokens.iter().fold((String::new(), object), |(path, value), token| match token {
+            InstanceToken::Prop(name) => (member(&path, name), &value[name.as_ref()]),
+            InstanceToken::Item(index) => (format!("{path}[{index}]"), &value[index]),
+        });
+    let message = match &error.kind {
+        ErrorKind::Required { want } => {
+            return want.iter().map(|name| (member(&path, name), "is required; set it".to_owned())).collect();
+        }
+        ErrorKind::Type { want, .. } => {
+            let want = want.iter().map(|type_| type_.to_string()).next().unwrap_or_default();
+            let remedy = match value {
+                Value::Number(_) | Value::Bool(_) if want == "string" => "; put it in quotes",
+                Value::String(quoted) if quoted.parse::<f64>().is_ok() || quoted.parse::<bool>().is_ok() => {
+                    if ["integer", "number", "boolean"].contains(&want.as_str()) { "; remove its quotes" } else { "" }
+                }
+                _ => "",
+            };
+            format!("must be {}{remedy}", type_in_words(&want))
+        }
+        // The CRDs have it only for an int-or-string.
+        ErrorKind::AnyOf => "must be a whole number or a string; put any other number in quotes".to_owned(),
+        ErrorKind::Enum { want } => {
+            let allowed: Vec<&str> = want.iter().map(text).collect();
+            let meant = spelling::nearest(text(value), allowed.iter().copied());
+            let meant = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
+            format!("must be one of {}{meant}", allowed.join(", "))
+        }
+        ErrorKind::Pattern { want, .. } => match PATTERN_WORDS.iter().find(|(pattern, _)| pattern == want) {
+            Some((_, words)) => (*words).to_owned(),
+            None => format!("must match {want}"),
+        },
+        ErrorKind::PropertyName { prop } => {
+            format!(
+                "the key {prop:?} must be up to 63 letters, digits, hyphens, underscores or dots, after any prefix/"
+            )
+        }
+        ErrorKind::Minimum { want, .. } => format!("must be {want} or more"),
+        ErrorKind::Maximum { want, .. } => format!("must be {want} or less"),
+        ErrorKind::MinLength { want: 1, .. } => "must not be empty".to_owned(),
+        ErrorKind::MinLength { want, .. } => format!("must have at least {want} characters"),
+        ErrorKind::MaxLength { want, got } => format!("must have at most {want} characters, and has {got}"),
+        ErrorKind::MaxItems { want, got } => format!("must have at most {want} items, and has {got}"),
+        kind if error.causes.is_empty() => kind.to_string(),
+        _ => return error.causes.iter().flat_map(|cause| describe(cause, object)).collect(),
+    };
+    vec![(path, message)]
+}
+
+fn type_in_words(type_: &str) -> &str {
+    match type_ {
+        "array" => "a list",
+        "boolean" => "true or false",
+        "integer" => "a whole number",
+        "number" => "a number",
+        "object" => "an object with named fields",
+        "string" => "a string",
+        other => other,
+    }
+}

@@ -1,0 +1,289 @@
+//! Runs the controllers' own defaults and checks on the objects that the API server would take.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use capvmss_api::defaults::{self, ClusterContext, ResolvedCluster, VmContext, VmKind};
+use capvmss_api::record::Record;
+use capvmss_api::size::{Catalogue, VmSize};
+use capvmss_api::*;
+use capvmss_planner::placement::Choice;
+use capvmss_planner::sizes;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::catalogues::Catalogues;
+use super::references::Objects;
+use crate::commands::manifests::{Document, Finding, Severity, text};
+
+/// For what the files do not say, so that the rest can still be checked.
+const SOME_SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000000";
+const SOME_VERSION: &str = "v1.0.0";
+const SOME_MACHINE: &str = "machine";
+
+/// `admitted` has each object as it would be stored.
+pub async fn check<'a>(
+    admitted: &'a [(&'a Document, Value)],
+    objects: &'a Objects<'a>,
+    catalogues: &mut Catalogues<'_>,
+) -> Result<Vec<Finding>> {
+    let default_subscription = catalogues.default_subscription().unwrap_or(SOME_SUBSCRIPTION).to_owned();
+    let mut specs = Specs { admitted, objects, default_subscription, findings: Vec::new() };
+    for (document, _) in admitted {
+        match document.kind() {
+            "AzureCluster" => specs.cluster(document, catalogues).await?,
+            "AzureClusterIdentity" => specs.identity(document),
+            "AzureMachinePool" => specs.pool(document, catalogues).await?,
+            "AzureMachine" | "AzureMachineTemplate" => specs.machine(document, catalogues).await?,
+            _ => {}
+        }
+    }
+    Ok(specs.findings)
+}
+
+struct Specs<'a> {
+    admitted: &'a [(&'a Document, Value)],
+    objects: &'a Objects<'a>,
+    default_subscription: String,
+    findings: Vec<Finding>,
+}
+
+/// Where a VM would run.
+struct Setting<'a> {
+    /// The object of Cluster API's that refers to it.
+    user: Option<&'a Document>,
+    cluster: ResolvedCluster,
+    /// Otherwise `cluster` has only defaults.
+    knows_cluster: bool,
+    catalogue: Option<Arc<Catalogue>>,
+}
+
+impl<'a> Specs<'a> {
+    async fn cluster(&mut self, document: &'a Document, catalogues: &mut Catalogues<'_>) -> Result<()> {
+        let Some(cluster) = self.resolved(document) else { return Ok(()) };
+        // Its spec is then another controller's to judge.
+        if !document.object["metadata"]["annotations"][keys::MANAGED_BY].is_null() {
+            return Ok(());
+        }
+        let mut problems = validation::cluster(&cluster);
+        if cluster.spec.subscription_id == SOME_SUBSCRIPTION {
+            problems.0.retain(|problem| !problem.message.contains(SOME_SUBSCRIPTION));
+        }
+        if cluster.spec.identity_ref.as_ref().is_none_or(|reference| reference.name.is_empty()) {
+            problems.invalid("spec.identityRef", "is empty; name an AzureClusterIdentity");
+        }
+        if problems.is_empty()
+            && let Some(catalogue) = catalogue_of(&cluster, catalogues).await?
+        {
+            problems = validation::cluster_in_location(&cluster.spec, &catalogue);
+        }
+        self.report(document, Severity::Error, problems);
+        // A network that exists already brings its own ranges, and only one that the spec names is likely to.
+        let names_network = !text(&document.object["spec"]["networkSpec"]["vnet"]["name"]).is_empty();
+        let severity = if names_network { Severity::Warning } else { Severity::Error };
+        self.report(document, severity, validation::cluster_addresses(&cluster));
+        self.report(document, Severity::Warning, cluster.unapplied.clone());
+
+        let Some(identity) = self.objects.target_of(document, "AzureClusterIdentity") else { return Ok(()) };
+        let Some(AzureClusterIdentity { spec, .. }) = self.typed(identity) else { return Ok(()) };
+        self.report(identity, Severity::Error, validation::identity(&spec, &cluster.spec.azure_environment));
+        // What a selector admits depends on the Namespace's labels.
+        let may_allow =
+            |allowed: &AllowedNamespaces| allowed.allows_name(&document.namespace) || allowed.selector.is_some();
+        if !spec.allowed_namespaces.as_ref().is_some_and(may_allow) {
+            let (namespace, name) = (&document.namespace, document.name());
+            let message = format!("does not allow namespace {namespace}, where AzureCluster {name} is; add it");
+            self.findings.push(identity.error("spec.allowedNamespaces", message));
+        }
+        Ok(())
+    }
+
+    fn identity(&mut self, document: &'a Document) {
+        let Some(AzureClusterIdentity { spec, .. }) = self.typed(document) else { return };
+        let mut problems = validation::identity(&spec, "");
+        // That one is judged with each cluster.
+        problems.0.retain(|problem| !problem.message.contains("the cluster is in"));
+        self.report(document, Severity::Error, problems);
+        self.report(document, Severity::Warning, validation::unused_in_identity(document.name(), &spec));
+    }
+
+    async fn pool(&mut self, document: &'a Document, catalogues: &mut Catalogues<'_>) -> Result<()> {
+        let Some(AzureMachinePool { spec, metadata, .. }) = self.typed(document) else { return Ok(()) };
+        let setting = self.setting(document, &spec.location, catalogues).await?;
+        let stated = setting.user.and_then(|user| user.object["spec"]["failureDomains"].as_array());
+        let mut zones: Vec<String> = stated.into_iter().flatten().map(zone_name).collect();
+        zones.sort();
+        zones.dedup();
+        let mut problems = validation::pool(document.name(), &spec, &zones, &setting.cluster);
+        problems.0.retain(|problem| setting.user.is_some() || problem.field != "spec.zoneBalance");
+        if let Some(user) = setting.user {
+            let replicas = user.object["spec"]["replicas"].as_u64().map(|it| u32::try_from(it).unwrap_or(u32::MAX));
+            self.report(user, Severity::Error, validation::pool_replicas(replicas));
+        }
+        let annotations = metadata.annotations.unwrap_or_default();
+        let vm = setting.resolve(&spec.template.vm, VmKind::PoolInstance, &annotations, &mut problems);
+        match (&setting.catalogue, &spec.placement) {
+            (None, _) => {}
+            (Some(catalogue), Some(placement)) if catalogue.find(&vm.vm_size).is_some() => {
+                let (candidates, dropped) = Choice { catalogue, vm: &vm, placement, zones: &zones }.candidates(None);
+                self.report(document, if candidates.is_empty() { Severity::Error } else { Severity::Warning }, dropped);
+            }
+            (Some(catalogue), _) => {
+                let zones_field = "MachinePool spec.failureDomains";
+                let request = sizes::Request { vm: &vm, path: "spec.template", zones: &zones, zones_field };
+                problems.extend(size_problems(catalogue, &request));
+            }
+        }
+        self.report(document, Severity::Error, problems);
+        Ok(())
+    }
+
+    async fn machine(&mut self, document: &'a Document, catalogues: &mut Catalogues<'_>) -> Result<()> {
+        let is_template = document.kind() == "AzureMachineTemplate";
+        let found = match is_template {
+            true => self.typed::<AzureMachineTemplate>(document).map(|template| template.spec.template.spec),
+            false => self.typed::<AzureMachine>(document).map(|machine| machine.spec),
+        };
+        let Some(spec) = found else { return Ok(()) };
+        let setting = self.setting(document, "", catalogues).await?;
+        // A ClusterClass may patch any field before a machine is made.
+        if setting.user.is_some_and(|user| user.kind() == "ClusterClass") {
+            return Ok(());
+        }
+        let name = defaults::vm_name(if is_template { SOME_MACHINE } else { document.name() }, &spec.vm.os_disk);
+        let mut problems = validation::machine(&name, &spec, &setting.cluster);
+        let is_control_plane = setting.user.is_some_and(|user| user.kind().ends_with("ControlPlane"))
+            || !document.object["metadata"]["labels"][keys::CONTROL_PLANE_LABEL].is_null();
+        let kind = if is_control_plane { VmKind::ControlPlane } else { VmKind::Worker };
+        let holder = if is_template { &document.object["spec"]["template"] } else { &document.object };
+        let annotations = serde_json::from_value(holder["metadata"]["annotations"].clone()).unwrap_or_default();
+        let vm = setting.resolve(&spec.vm, kind, &annotations, &mut problems);
+        match &setting.catalogue {
+            _ if vm.vm_size.is_empty() && setting.user.is_some() => {
+                problems.invalid("spec.vmSize", "is required; name a size, such as Standard_D2s_v3");
+            }
+            _ if vm.vm_size.is_empty() => {}
+            Some(catalogue) => {
+                let stated =
+                    [setting.machine("failureDomain"), &spec.failure_domain].into_iter().find(|it| !it.is_empty());
+                // Where Cluster API chooses the zone, the size is judged by its best ones.
+                let best = catalogue.find(&vm.vm_size).filter(|_| is_template).map(|size| size.ultra_ssd_zones.clone());
+                let zones = stated.map(|zone| vec![zone.to_owned()]).or(best).unwrap_or_default();
+                let request = sizes::Request { vm: &vm, path: "spec", zones: &zones, zones_field: "failureDomain" };
+                problems.extend(size_problems(catalogue, &request));
+            }
+            None if catalogues.has_source() => {
+                let field = if is_template { "spec.template.spec.vmSize" } else { "spec.vmSize" };
+                self.findings
+                    .push(document.warning(field, "is not checked, as no AzureCluster here gives its location"));
+            }
+            None => {}
+        }
+        for problem in problems.0.iter_mut().filter(|problem| is_template && !problem.field.starts_with("failure")) {
+            problem.field.insert_str(0, "spec.template.");
+        }
+        self.report(document, Severity::Error, problems);
+        Ok(())
+    }
+
+    /// `location` is the object's own, if it has one.
+    async fn setting(
+        &mut self,
+        document: &'a Document,
+        location: &str,
+        catalogues: &mut Catalogues<'_>,
+    ) -> Result<Setting<'a>> {
+        let user = self.objects.users_of(document).first().copied();
+        let owner = user.and_then(|user| self.objects.cluster_of(user));
+        let known =
+            owner.and_then(|owner| self.objects.target_of(owner, "AzureCluster")).and_then(|it| self.resolved(it));
+        let knows_cluster = known.is_some();
+        let bare = AzureClusterSpec { location: location.to_owned(), ..AzureClusterSpec::default() };
+        let cluster = known.unwrap_or_else(|| self.with_defaults(&bare, "cluster", None));
+        Ok(Setting { user, knows_cluster, catalogue: catalogue_of(&cluster, catalogues).await?, cluster })
+    }
+
+    fn resolved(&mut self, document: &'a Document) -> Option<ResolvedCluster> {
+        let AzureCluster { spec, .. } = self.typed(document)?;
+        Some(self.with_defaults(&spec, document.name(), self.objects.cluster_of(document)))
+    }
+
+    fn with_defaults(&self, spec: &AzureClusterSpec, name: &str, owner: Option<&Document>) -> ResolvedCluster {
+        let port = owner.and_then(|owner| owner.object["spec"]["clusterNetwork"]["apiServerPort"].as_i64());
+        let context = ClusterContext {
+            name,
+            cluster_name: owner.map_or(name, Document::name),
+            api_server_port: port.and_then(|port| port.try_into().ok()),
+            default_subscription: &self.default_subscription,
+        };
+        defaults::cluster(spec, &context, &mut Record::default())
+    }
+
+    /// `None` if the object has been found at fault already, or is now.
+    fn typed<K: DeserializeOwned>(&mut self, document: &Document) -> Option<K> {
+        let (_, stored) = self.admitted.iter().find(|(admitted, _)| std::ptr::eq(*admitted, document))?;
+        let unreadable =
+            |error| document.error("spec", format!("the provider cannot read it; correct this value: {error}"));
+        K::deserialize(stored).map_err(|error| self.findings.push(unreadable(error))).ok()
+    }
+
+    fn report(&mut self, document: &'a Document, severity: Severity, problems: Problems) {
+        for Problem { field, message, .. } in problems.0 {
+            // Such as "MachinePool spec.failureDomains".
+            let (kind, path) = field.split_once(" spec.").unwrap_or_default();
+            let candidates = self.objects.users_of(document).iter().copied().chain([document]);
+            let finding = match candidates.into_iter().find(|it| kind.split(' ').next() == Some(it.kind())) {
+                Some(holder) if !kind.is_empty() => holder.error(&format!("spec.{path}"), message),
+                _ => document.error(&field, message),
+            };
+            let finding = Finding { severity, ..finding };
+            if !self.findings.contains(&finding) {
+                self.findings.push(finding);
+            }
+        }
+    }
+}
+
+impl Setting<'_> {
+    /// A field of the Machines that its user makes.
+    fn machine(&self, field: &str) -> &str {
+        let Some(spec) = self.user.map(|user| &user.object["spec"]) else { return "" };
+        text(spec["template"]["spec"].get(field).unwrap_or(&spec[field]))
+    }
+
+    /// The spec with its defaults, or as it is if they cannot be filled in.
+    fn resolve(&self, vm: &VmSpec, kind: VmKind, annotations: &StringMap, problems: &mut Problems) -> VmSpec {
+        let context = VmContext {
+            kind,
+            cluster: &self.cluster,
+            kubernetes_version: if self.knows_cluster { self.machine("version") } else { SOME_VERSION },
+            annotations,
+            // A default that follows from the size cannot be at odds with it.
+            size: &VmSize { name: vm.vm_size.clone(), ..VmSize::default() },
+        };
+        defaults::vm(vm, &context, &mut Record::default()).unwrap_or_else(|mut found| {
+            found.0.retain(|problem| self.knows_cluster || !problem.field.ends_with("subnetName"));
+            problems.extend(found);
+            vm.clone()
+        })
+    }
+}
+
+async fn catalogue_of(cluster: &ResolvedCluster, catalogues: &mut Catalogues<'_>) -> Result<Option<Arc<Catalogue>>> {
+    let spec = &cluster.spec;
+    if spec.location.is_empty() {
+        return Ok(None);
+    }
+    let subscription = Some(spec.subscription_id.as_str()).filter(|id| *id != SOME_SUBSCRIPTION);
+    catalogues.of(&spec.azure_environment, subscription, &spec.location).await
+}
+
+fn size_problems(catalogue: &Catalogue, request: &sizes::Request) -> Problems {
+    let size = sizes::find(catalogue, &request.vm.vm_size, request.path);
+    size.map_or_else(|problems| problems, |size| sizes::check(size, &catalogue.location, request))
+}
+
+/// Cluster API refuses a zone without quotes, and says so itself.
+fn zone_name(zone: &Value) -> String {
+    zone.as_str().map_or_else(|| zone.to_string(), str::to_owned)
+}

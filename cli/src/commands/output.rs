@@ -1,0 +1,81 @@
+//! Prints a command's result, as text or as JSON.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct OutputFlags {
+    /// How to print the result.
+    #[arg(short, long, value_enum, default_value = "text", value_name = "FORMAT")]
+    pub output: Format,
+}
+
+pub trait Report: Serialize {
+    /// Tabs separate columns.
+    fn lines(&self) -> Vec<String>;
+}
+
+impl OutputFlags {
+    pub fn print(&self, report: &impl Report) -> Result<()> {
+        write(&self.render(report)?).map(drop)
+    }
+
+    pub fn render(&self, report: &impl Report) -> Result<String> {
+        if self.output == Format::Json {
+            return Ok(serde_json::to_string_pretty(report)? + "\n");
+        }
+        let mut table = TabWriter::new(Vec::new()).minwidth(0).padding(2);
+        for line in report.lines() {
+            writeln!(table, "{}", printable(&line))?;
+        }
+        table.flush()?;
+        let aligned = String::from_utf8(table.into_inner()?)?;
+        Ok(aligned.lines().map(|line| format!("{}\n", line.trim_end())).collect())
+    }
+}
+
+/// Returns whether anyone still reads the output.
+pub fn write(text: &str) -> Result<bool> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write the output"),
+    }
+}
+
+pub fn complain(error: &anyhow::Error) {
+    // Many errors already quote their cause.
+    let mut message = String::new();
+    for cause in error.chain().map(ToString::to_string) {
+        if !message.contains(&cause) {
+            message = if message.is_empty() { cause } else { format!("{message}: {cause}") };
+        }
+    }
+    // There is nowhere left to report a failure of this.
+    _ = writeln!(std::io::stderr(), "capvmss: {}", printable(&message));
+}
+
+/// Names and messages come from files and servers, and must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && c != '\t' { ' ' } else { c }).collect()
+}
+
+/// As in "1 node" and "2 nodes".
+pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+pub fn or_dash(text: &str) -> &str {
+    if text.is_empty() { "-" } else { text }
+}

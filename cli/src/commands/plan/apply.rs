@@ -1,0 +1,202 @@
+//! `plan -f`: what the provider would do if the manifests were applied.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use capvmss_api::conditions::reason;
+use capvmss_api::keys;
+use capvmss_controllers::preview::Extent;
+use k8s_openapi::ByteString;
+use kube::Client;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Flags;
+use super::dry_run::{self, Answer};
+use super::edits::{self, EditEffect};
+use super::entry::Entry;
+use crate::commands::check::Admission;
+use crate::commands::kubernetes;
+use crate::commands::manifests::{self, Document, Finding, text};
+use crate::commands::output::{Report, counted};
+
+/// Work that is under way, and says nothing against an edit.
+const PASSING_WAITS: [&str; 5] = [
+    reason::PROVISIONING,
+    reason::CLEANING_UP,
+    reason::DELETING,
+    reason::WAITING_FOR_BOOTSTRAP_DATA,
+    reason::WAITING_FOR_CLUSTER,
+];
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Changes {
+    ok: bool,
+    /// With any, nothing is compared.
+    findings: Vec<Finding>,
+    objects: Vec<Entry>,
+    /// Objects that are no part of Cluster API, such as Secrets.
+    not_compared: usize,
+}
+
+pub async fn run(flags: &Flags) -> Result<bool> {
+    let client = flags.kubernetes.connect().await?;
+    let (documents, findings) = manifests::read(&flags.filename, client.default_namespace());
+    let (admission, mut changes) = (Admission::new()?, Changes { findings, ..Changes::default() });
+    let mut readable = Vec::new();
+    for document in &documents {
+        let (defaulted, faults) = admission.read(document)?;
+        changes.findings.extend(faults);
+        readable.push((document, defaulted));
+    }
+    if changes.findings.is_empty() {
+        changes.compare(flags, &client, readable).await?;
+    }
+    flags.output.print(&changes)?;
+    Ok(changes.ok)
+}
+
+impl Changes {
+    /// Each document comes with its defaults, if it is of our kinds.
+    async fn compare(
+        &mut self,
+        flags: &Flags,
+        client: &Client,
+        documents: Vec<(&Document, Option<Value>)>,
+    ) -> Result<()> {
+        let creates_namespace =
+            |name: &str| documents.iter().any(|(it, _)| it.kind() == "Namespace" && it.name() == name);
+        let mut stored = Vec::new();
+        for (document, defaulted) in &documents {
+            if !document.group().ends_with(keys::CLUSTER_API_GROUP) {
+                stored.extend(identity_secret(document));
+                self.not_compared += 1;
+                continue;
+            }
+            let (live, answer) = dry_run::apply(client, document, flags.field_manager.as_deref()).await?;
+            let (kind, namespace, name) =
+                (document.kind().to_owned(), document.namespace.clone(), document.name().to_owned());
+            let mut entry = Entry { kind, namespace, name, is_new: live.is_none(), ..Entry::default() };
+            let mut asked = live.clone().unwrap_or_default();
+            json_patch::merge(&mut asked, defaulted.as_ref().filter(|_| entry.is_new).unwrap_or(&document.object));
+            json_patch::merge(&mut asked, &json!({"metadata": {"namespace": document.namespace}}));
+            match answer {
+                Answer::Stored(object) => asked = object,
+                Answer::Refused(refusals) => entry.refusals = refusals,
+                Answer::NoNamespace if creates_namespace(&document.namespace) => {}
+                Answer::NoNamespace => {
+                    entry.refusals.push(format!("namespace {} does not exist; create it", entry.namespace))
+                }
+            }
+            entry.is_rejected = !entry.refusals.is_empty();
+            entry.edits = live.as_ref().map(|live| edits::between(live, &asked)).unwrap_or_default();
+            stored.extend(if entry.refusals.is_empty() { Some(asked) } else { live });
+            self.objects.push(entry);
+        }
+        self.run_controllers(flags, client, &stored).await?;
+        self.judge_edits(&stored);
+        let lacks_quota = |entry: &Entry| entry.nodes.as_ref().is_some_and(|nodes| nodes.lacks_quota);
+        self.ok = !self
+            .objects
+            .iter()
+            .any(|entry| !entry.refusals.is_empty() || entry.unfinished.is_some() || lacks_quota(entry));
+        Ok(())
+    }
+
+    async fn run_controllers(&mut self, flags: &Flags, client: &Client, stored: &[Value]) -> Result<()> {
+        let preview = flags.preview(client.clone())?;
+        let clusters = preview.edit(stored).await.map_err(kubernetes::explain)?;
+        if clusters.is_empty() {
+            return Ok(());
+        }
+        let namespaces = clusters.iter().map(|(namespace, _)| namespace.clone()).collect();
+        let extent = Extent { namespaces, clusters: Some(clusters), patience: Duration::ZERO };
+        for mut outcome in preview.run(&extent).await.map_err(kubernetes::explain)?.objects {
+            let lacks_outlook = outcome.kind == "AzureMachinePool" && outcome.outlook.is_none();
+            // With the quota, the outlook says more.
+            let is_told = |reason: &str| PASSING_WAITS.contains(&reason) || reason == reason::QUOTA_EXCEEDED;
+            outcome.unfinished.take_if(|stop| is_told(&stop.reason) && !lacks_outlook);
+            match self.objects.iter_mut().find(|entry| entry.is(&outcome.kind, &outcome.namespace, &outcome.name)) {
+                Some(entry) => entry.add(outcome),
+                None => {
+                    let mut entry = Entry::default();
+                    entry.add(outcome);
+                    self.objects.extend(Some(entry).filter(Entry::has_news));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn judge_edits(&mut self, stored: &[Value]) {
+        for index in 0..self.objects.len() {
+            let entry = &self.objects[index];
+            // A MachinePool's edits take effect through its AzureMachinePool.
+            let own = stored.iter().find(|it| {
+                entry.is(text(&it["kind"]), text(&it["metadata"]["namespace"]), text(&it["metadata"]["name"]))
+            });
+            let pool_name = own.map_or("", |own| text(&own["spec"]["template"]["spec"]["infrastructureRef"]["name"]));
+            let pool = self.objects.iter().find(|pool| pool.is("AzureMachinePool", &entry.namespace, pool_name));
+            let nodes = pool.unwrap_or(entry).nodes.as_ref();
+            // What the API server refuses never reaches the pool, and so holds up no other object's edit.
+            let refuser = pool.filter(|pool| entry.refusals.is_empty() && !pool.is_rejected).unwrap_or(entry);
+            let is_named = |edit: &edits::Edit| refuser.refusals.iter().any(|refusal| edit.is_named_in(refusal));
+            let names_none = entry.is_rejected && !entry.edits.iter().any(is_named);
+            let effect = |edit: &edits::Edit| match edit.effect_on(&entry.kind, nodes) {
+                _ if is_named(edit) || names_none => EditEffect::Refused,
+                // A pool whose spec is refused still shrinks.
+                EditEffect::Scales if !entry.is_rejected && nodes.is_some_and(|it| it.removed > 0) => {
+                    EditEffect::Scales
+                }
+                _ if !refuser.refusals.is_empty() => EditEffect::HeldUp,
+                effect => effect,
+            };
+            let effects: Vec<EditEffect> = entry.edits.iter().map(effect).collect();
+            self.objects[index].edits.iter_mut().zip(effects).for_each(|(edit, effect)| edit.effect = effect);
+        }
+    }
+}
+
+/// An identity's Secret, as the API server would store it. It is never sent there.
+fn identity_secret(document: &Document) -> Option<Value> {
+    let plain = document.object["stringData"]["clientSecret"].as_str().map(|text| json!(ByteString(text.into())));
+    let secret =
+        plain.or(document.object["data"].get("clientSecret").cloned()).filter(|_| document.kind() == "Secret")?;
+    let metadata = json!({"name": document.name(), "namespace": document.namespace});
+    Some(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"clientSecret": secret}}))
+}
+
+impl Report for Changes {
+    fn lines(&self) -> Vec<String> {
+        if !self.findings.is_empty() {
+            let advice = "Nothing was compared with the cluster. Correct the files first.".to_owned();
+            return self.findings.iter().map(ToString::to_string).chain([advice]).collect();
+        }
+        let mut lines: Vec<String> = self.objects.iter().filter(|it| it.has_news()).flat_map(Entry::lines).collect();
+        let edits = || self.objects.iter().flat_map(|entry| &entry.edits);
+        let nodes = |which: fn(&_) -> u32| self.objects.iter().map(|entry| entry.count_nodes(which)).sum::<u32>();
+        lines.push(match lines.is_empty() {
+            true => "No changes.".to_owned(),
+            false => format!(
+                "{} and {}. Pools replace {}, add {} and remove {}.",
+                counted(edits().count(), "edit"),
+                counted(self.objects.iter().filter(|entry| entry.is_new).count(), "new object"),
+                counted(nodes(|nodes| nodes.replaced), "node"),
+                nodes(|nodes| nodes.added),
+                nodes(|nodes| nodes.removed),
+            ),
+        });
+        if edits().any(|edit| edit.effect == EditEffect::ClusterApi) {
+            lines.push("Cluster API may replace further Machines for the edits that are up to it.".to_owned());
+        }
+        if self.not_compared > 0 {
+            lines.push(format!(
+                "Not compared: {} of other kinds than Cluster API's.",
+                counted(self.not_compared, "object")
+            ));
+        }
+        lines.extend((!self.ok).then(|| "This cannot be applied in full as it is.".to_owned()));
+        lines
+    }
+}

@@ -1,0 +1,141 @@
+//! Asks the API server what it would store for a manifest. Every request but a read is marked as a dry run.
+
+use anyhow::Result;
+use kube::api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::core::{Request, Status};
+use kube::{Client, Error, Resource};
+use serde_json::{Value, json};
+
+use crate::commands::kubernetes;
+use crate::commands::manifests::{Document, text};
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+pub enum Answer {
+    Stored(Value),
+    Refused(Vec<String>),
+    /// Its namespace does not exist, so the API server cannot say.
+    NoNamespace,
+}
+
+/// Returns the live object too, if there is one.
+pub async fn apply(
+    client: &Client,
+    document: &Document,
+    field_manager: Option<&str>,
+) -> Result<(Option<Value>, Answer)> {
+    let version = text(&document.object["apiVersion"]).rsplit('/').next().unwrap_or_default();
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(document.group(), version, document.kind()));
+    let requests = Request::new(DynamicObject::url_path(&resource, Some(&document.namespace)));
+    let name = document.name();
+    let is_name = |text: &str| {
+        text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    };
+    // These go into the URL.
+    if ![name, &document.namespace, document.group(), version, document.kind()].into_iter().all(is_name) {
+        let message = "metadata.name, metadata.namespace, apiVersion or kind is missing or malformed; correct it";
+        return Ok((None, Answer::Refused(vec![message.to_owned()])));
+    }
+    let live = match client.request::<Value>(requests.get(name, &GetParams::default())?).await {
+        Err(Error::Api(status)) if status.code == 404 => None,
+        live => Some(live.map_err(kubernetes::explain)?),
+    };
+    let params = PatchParams::default().dry_run().validation_strict();
+    let request = match (field_manager, &live) {
+        (Some(manager), _) => {
+            let params = PatchParams { field_manager: Some(manager.to_owned()), ..params }.force();
+            requests.patch(name, &params, &Patch::Apply(&document.object))?
+        }
+        (None, Some(live)) => requests.patch(name, &params, &Patch::Merge(three_way_patch(&document.object, live)))?,
+        (None, None) => requests
+            .create(&PostParams { dry_run: true, field_manager: None }, document.object.to_string().into_bytes())?,
+    };
+    let answer = match client.request(request).await {
+        Ok(stored) => Answer::Stored(stored),
+        Err(Error::Api(status)) if status.details.as_ref().is_some_and(|about| about.kind == "namespaces") => {
+            Answer::NoNamespace
+        }
+        Err(Error::Api(status)) if status.code == 404 => Answer::Refused(vec![format!(
+            "kind: the cluster has no {} in {version}; install its provider",
+            document.kind()
+        )]),
+        Err(Error::Api(status))
+            if [400, 409, 422].contains(&status.code) || status.message.contains("denied the request") =>
+        {
+            Answer::Refused(causes(&status))
+        }
+        Err(error) => return Err(kubernetes::explain(error)),
+    };
+    Ok((live, answer))
+}
+
+/// As `kubectl apply` patches a custom resource: the manifest, and a removal of what only the last one had.
+fn three_way_patch(manifest: &Value, live: &Value) -> Value {
+    let last = serde_json::from_str(text(&live["metadata"]["annotations"][LAST_APPLIED])).unwrap_or_default();
+    let mut patch = with_removals(manifest, &last);
+    // kubectl always sets these two, so they are never removed whole.
+    if let Some(metadata) = patch.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.remove("namespace");
+        if metadata.get("annotations").is_some_and(Value::is_null) {
+            metadata.insert("annotations".to_owned(), with_removals(&json!({}), &last["metadata"]["annotations"]));
+        }
+    }
+    patch
+}
+
+fn with_removals(manifest: &Value, last: &Value) -> Value {
+    let (Value::Object(new), Value::Object(old)) = (manifest, last) else { return manifest.clone() };
+    let removed = old.keys().filter(|name| !new.contains_key(*name)).map(|name| (name.clone(), Value::Null));
+    let kept = new.iter().map(|(name, value)| (name.clone(), with_removals(value, &last[name])));
+    Value::Object(removed.chain(kept).collect())
+}
+
+fn causes(status: &Status) -> Vec<String> {
+    let causes = status.details.iter().flat_map(|details| &details.causes).filter(|cause| cause.field != "<nil>");
+    let causes: Vec<String> =
+        causes.map(|cause| format!("{}: {}", cause.field, without_value(&cause.message))).collect();
+    if causes.is_empty() { vec![without_value(&status.message)] } else { causes }
+}
+
+/// A refusal may quote the value, and that may be a whole bootstrap config.
+fn without_value(message: &str) -> String {
+    if let Some((_, cause)) = message.split_once("strict decoding error: ") {
+        return cause.to_owned();
+    }
+    let Some((start, quoted)) = message.split_once("Invalid value: ") else { return message.to_owned() };
+    let mut values = serde_json::Deserializer::from_str(quoted).into_iter::<Value>();
+    let cause = match values.next() {
+        Some(Ok(_)) => quoted.get(values.byte_offset()..).unwrap_or_default().trim_start_matches([':', ' ']),
+        _ if quoted.contains('{') => quoted.rsplit_once("}: ").map_or("is not valid", |(_, cause)| cause),
+        _ => quoted,
+    };
+    format!("{start}{}", without_value(cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_does_not_quote_the_value() {
+        for message in [
+            r#"Invalid value: {"files":[{"content":"password"}]}: is immutable"#,
+            r#"Invalid value: v1beta2.Spec{Content:"password"}: is immutable"#,
+            r#"Invalid value: "password": is immutable"#,
+        ] {
+            assert_eq!(without_value(message), "is immutable");
+        }
+    }
+
+    #[test]
+    fn only_what_was_applied_before_is_removed() {
+        let last =
+            json!({"metadata": {"annotations": {"a": "1"}, "namespace": "n"}, "spec": {"old": 1, "kept": {"x": 1}}});
+        let live = json!({"metadata": {"annotations": {LAST_APPLIED: last.to_string(), "record": "r"}}});
+        assert_eq!(
+            three_way_patch(&json!({"metadata": {}, "spec": {"kept": {"y": 2}}}), &live),
+            json!({"metadata": {"annotations": {"a": null}}, "spec": {"old": null, "kept": {"x": null, "y": 2}}})
+        );
+    }
+}

@@ -1,0 +1,140 @@
+//! What a plan says about one object.
+
+use capvmss_api::conditions::{self, reason};
+use capvmss_controllers::preview::{ObjectOutcome, Outlook, Unfinished};
+use capvmss_services::arm::ResourceId;
+use capvmss_services::held::{Effect, HeldWrite};
+use serde::Serialize;
+
+use super::edits::Edit;
+use crate::commands::azure::SIGN_IN_HELP;
+use crate::commands::output::counted;
+
+const CHANGES_SHOWN: usize = 4;
+/// The Events that tell more than the writes do.
+const TELLING_EVENTS: [&str; 1] = ["Adopted"];
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub is_new: bool,
+    pub edits: Vec<Edit>,
+    /// By the API server or the provider.
+    pub refusals: Vec<String>,
+    /// The API server would not store it.
+    pub is_rejected: bool,
+    pub azure_writes: Vec<HeldWrite>,
+    /// For an AzureMachinePool.
+    pub nodes: Option<Outlook>,
+    /// Why the rest of its writes are not known.
+    pub unfinished: Option<Unfinished>,
+    pub notes: Vec<String>,
+}
+
+impl Entry {
+    pub fn is(&self, kind: &str, namespace: &str, name: &str) -> bool {
+        self.kind == kind && self.namespace == namespace && self.name == name
+    }
+
+    /// Takes in what the controllers did.
+    pub fn add(&mut self, outcome: ObjectOutcome) {
+        (self.kind, self.namespace, self.name) = (outcome.kind, outcome.namespace, outcome.name);
+        (self.azure_writes, self.nodes, self.unfinished) = (outcome.azure_writes, outcome.outlook, outcome.unfinished);
+        let judgements = [conditions::SPEC_ACCEPTED, conditions::SIZES_USABLE, conditions::PRICES_KNOWN];
+        for fault in outcome.conditions.iter().filter(|it| !it.is_true() && judgements.contains(&it.type_.as_str())) {
+            let is_cause =
+                |stop: &mut Unfinished| fault.type_ == conditions::SPEC_ACCEPTED && stop.reason == fault.reason;
+            if self.unfinished.take_if(is_cause).is_some() {
+                self.refusals.push(fault.message.clone());
+            } else if self.unfinished.is_none() {
+                self.notes.push(fault.message.clone());
+            }
+        }
+        let telling = outcome.events.into_iter().filter(|(reason, _)| TELLING_EVENTS.contains(&reason.as_str()));
+        self.notes.extend(telling.map(|(_, note)| note));
+        if outcome.paused && !self.azure_writes.is_empty() {
+            self.notes.push("It is paused. This happens once it is resumed".to_owned());
+        }
+    }
+
+    pub fn count_nodes(&self, which: impl Fn(&Outlook) -> u32) -> u32 {
+        self.nodes.as_ref().map_or(0, which)
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.is_new
+            || !(self.edits.is_empty() && self.refusals.is_empty() && self.azure_writes.is_empty())
+            || self.unfinished.is_some()
+            || self.changes_nodes()
+    }
+
+    fn changes_nodes(&self) -> bool {
+        self.count_nodes(|nodes| nodes.replaced + nodes.added + nodes.removed) > 0
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines =
+            vec![format!("{} {}/{}{}", self.kind, self.namespace, self.name, if self.is_new { " (new)" } else { "" })];
+        let mut add = |label: &str, text: String| lines.push(format!("  {label}\t{}", text.replace('\t', " ")));
+        self.edits.iter().for_each(|edit| add(edit.effect.label(), edit.to_string()));
+        self.refusals.iter().for_each(|refusal| add("error", refusal.clone()));
+        self.azure_writes.iter().for_each(|write| add(label(write.effect), describe_write(write)));
+        if let Some(nodes) = self.nodes.as_ref().filter(|_| self.refusals.is_empty() || self.changes_nodes()) {
+            add("nodes", describe_nodes(nodes));
+            for need in &nodes.quota {
+                let left =
+                    need.left.map_or_else(|| "what is left is not known".to_owned(), |left| format!("{left} are left"));
+                add("quota", format!("{}: {} more at the peak; {left}", need.name, counted(need.extra_vcpus, "vCPU")));
+            }
+            nodes.stops_at.iter().for_each(|wait| add("waits", wait.clone()));
+        }
+        if let Some(Unfinished { reason, message }) = &self.unfinished {
+            let help =
+                if reason == reason::AUTHENTICATION_FAILED { format!("; {SIGN_IN_HELP}") } else { String::new() };
+            add("not judged", format!("{reason}: {message}{help}"));
+        }
+        self.notes.iter().for_each(|note| add("note", note.clone()));
+        lines.push(String::new());
+        lines
+    }
+}
+
+fn label(effect: Effect) -> &'static str {
+    match effect {
+        Effect::Create => "Azure: create",
+        Effect::Update => "Azure: update",
+        Effect::Restart => "Azure: RESTART",
+        Effect::Replace => "Azure: REPLACE",
+        Effect::Delete => "Azure: DELETE",
+    }
+}
+
+fn describe_write(HeldWrite { method, path, changes, .. }: &HeldWrite) -> String {
+    let resource = path.strip_suffix("/providers/Microsoft.Resources/tags/default").unwrap_or(path);
+    // The path of an action, such as a set's `delete`, is no resource's ID.
+    let name = ResourceId::parse(resource).map(|id| id.short()).or_else(|| {
+        let (id, action) = resource.rsplit_once('/')?;
+        Some(format!("{}/{action}", ResourceId::parse(id)?.short()))
+    });
+    let mut shown: Vec<String> = changes.iter().take(CHANGES_SHOWN).cloned().collect();
+    shown.extend((changes.len() > CHANGES_SHOWN).then(|| format!("and {} more", changes.len() - CHANGES_SHOWN)));
+    let detail = if shown.is_empty() { String::new() } else { format!(" ({})", shown.join(", ")) };
+    format!("{method} {}{detail}", name.as_deref().unwrap_or(resource))
+}
+
+fn describe_nodes(nodes: &Outlook) -> String {
+    let Outlook { instances_before: before, instances_after: after, most_instances: most, .. } = nodes;
+    let mut parts = Vec::new();
+    parts.extend(
+        (nodes.replaced > 0).then(|| format!("{} replaced in {}", nodes.replaced, counted(nodes.waves, "wave"))),
+    );
+    parts.extend((nodes.added > 0).then(|| format!("{} added", nodes.added)));
+    parts.extend((nodes.removed > 0).then(|| format!("{} removed", nodes.removed)));
+    if parts.is_empty() {
+        return format!("{before} kept, none replaced");
+    }
+    format!("{}; {before} now, at most {most}, {after} at the end", parts.join(", "))
+}

@@ -1,0 +1,250 @@
+//! `capvmss sizes`: the VM sizes of a location, judged as the controllers judge them.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use capvmss_api::VmSpec;
+use capvmss_api::market::{Priority, Quota};
+use capvmss_api::size::{Catalogue, VmSize};
+use capvmss_planner::sizes;
+use capvmss_services::usages;
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use super::azure::{self, AzureFlags, SkuFile};
+use super::output::{self, OutputFlags, Report, or_dash};
+
+pub const EXAMPLES: &str = "Examples:
+  capvmss sizes --location eastus
+  capvmss sizes --location eastus --min-vcpus 4 --max-vcpus 8 --zone 1,2,3 --has ephemeral-os-disk
+  capvmss sizes --location eastus --spot --room-for 20 -o json
+
+Exits with 1 if no size matches, and with 2 if the sizes cannot be read.";
+
+#[derive(Args)]
+pub struct Flags {
+    /// The Azure region, such as eastus.
+    #[arg(short, long)]
+    location: String,
+
+    /// Read the sizes from the output of `az vm list-skus`, and not from Azure. Quotas are then unknown.
+    #[arg(long, value_name = "FILE", conflicts_with = "room_for")]
+    skus: Option<PathBuf>,
+
+    /// The cloud, as in an AzureCluster's azureEnvironment.
+    #[arg(long, default_value = "AzurePublicCloud", value_parser = ["AzurePublicCloud", "AzureUSGovernmentCloud", "AzureChinaCloud"])]
+    cloud: String,
+
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    filters: Filters,
+    #[command(flatten)]
+    azure: AzureFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+struct Filters {
+    /// Only names that contain this, in any letter case.
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// At least this many vCPUs.
+    #[arg(long, value_name = "N")]
+    min_vcpus: Option<u32>,
+    /// At most this many vCPUs.
+    #[arg(long, value_name = "N")]
+    max_vcpus: Option<u32>,
+    /// At least this much memory.
+    #[arg(long, value_name = "GIB")]
+    min_memory: Option<f64>,
+    /// At most this much memory.
+    #[arg(long, value_name = "GIB")]
+    max_memory: Option<f64>,
+    /// Offered in all of these zones.
+    #[arg(long, value_delimiter = ',')]
+    zone: Vec<String>,
+    /// With this CPU architecture.
+    #[arg(long, value_parser = ["amd64", "arm64"])]
+    arch: Option<String>,
+    /// With all of these capabilities.
+    #[arg(long, value_delimiter = ',', value_name = "CAPABILITY")]
+    has: Vec<Capability>,
+    /// Offered as spot VMs. The quota shown is then the spot quota.
+    #[arg(long)]
+    spot: bool,
+    /// With quota left for this many instances.
+    #[arg(long, value_name = "N")]
+    room_for: Option<u64>,
+    /// Also list the sizes that nodes cannot use, with the reason.
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+enum Capability {
+    AcceleratedNetworking,
+    Confidential,
+    EncryptionAtHost,
+    EphemeralOsDisk,
+    Gpu,
+    PremiumStorage,
+    Spot,
+    TrustedLaunch,
+    UltraSsd,
+}
+
+impl Capability {
+    fn is_of(self, size: &VmSize, zones: &[String]) -> bool {
+        match self {
+            Self::AcceleratedNetworking => size.accelerated_networking,
+            Self::Confidential => size.confidential,
+            Self::EncryptionAtHost => size.encryption_at_host,
+            Self::EphemeralOsDisk => size.ephemeral_os_disk,
+            Self::Gpu => size.gpus > 0,
+            Self::PremiumStorage => size.premium_storage,
+            Self::Spot => size.spot,
+            Self::TrustedLaunch => !size.lacks_trusted_launch,
+            Self::UltraSsd if zones.is_empty() => size.ultra_ssd_regional || !size.ultra_ssd_zones.is_empty(),
+            Self::UltraSsd => zones.iter().all(|zone| size.ultra_ssd_zones.contains(zone)),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Listing {
+    location: String,
+    sizes: Vec<Row>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    name: String,
+    #[serde(rename = "vCPUs")]
+    vcpus: Option<u32>,
+    #[serde(rename = "memoryGiB")]
+    memory_gib: Option<f64>,
+    gpus: u32,
+    architecture: &'static str,
+    zones: Vec<String>,
+    capabilities: Vec<Capability>,
+    /// The one with the least left.
+    quota: Option<QuotaLeft>,
+    /// The condition reason with which a pool would refuse the size.
+    unusable: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct QuotaLeft {
+    name: String,
+    #[serde(rename = "vCPUsLeft")]
+    vcpus_left: u64,
+    instances: Option<u64>,
+}
+
+pub async fn run(flags: Flags) -> Result<bool> {
+    let location = flags.location.to_lowercase().replace(' ', "");
+    let (catalogue, quota) = match &flags.skus {
+        Some(path) => (SkuFile::read(path)?.catalogue(&location)?, Quota::default()),
+        None => fetch(&flags, &location).await?,
+    };
+    let mut sizes: Vec<&VmSize> = catalogue.sizes.iter().collect();
+    sizes.sort_by(|a, b| a.by_smallness(b));
+    let rows = sizes.into_iter().map(|size| Row::new(size, &catalogue, &quota, &flags.filters));
+    let listing = Listing { location, sizes: rows.filter(|row| flags.filters.admit(row)).collect() };
+    flags.output.print(&listing)?;
+    Ok(!listing.sizes.is_empty())
+}
+
+async fn fetch(flags: &Flags, location: &str) -> Result<(Catalogue, Quota)> {
+    let (subscription, azure) = (flags.azure.subscription()?, flags.azure.connect()?);
+    let arm = flags.azure.client(&azure, &flags.cloud)?;
+    let catalogue = azure.catalogue(&arm, subscription, location).await.map_err(azure::explain)?;
+    ensure!(!catalogue.sizes.is_empty(), "Azure offers this subscription no VM size in {location}; check --location");
+    let quota = match usages::quota(&arm, subscription, location).await {
+        Ok(quota) => quota,
+        Err(error) => {
+            let error = azure::explain(error).context("cannot read the quotas");
+            if flags.filters.room_for.is_some() {
+                return Err(error);
+            }
+            output::complain(&error);
+            Quota::default()
+        }
+    };
+    Ok((catalogue.as_ref().clone(), quota))
+}
+
+impl Row {
+    fn new(size: &VmSize, catalogue: &Catalogue, quota: &Quota, filters: &Filters) -> Self {
+        let plain = sizes::Request { vm: &VmSpec::default(), path: "", zones: &[], zones_field: "" };
+        let verdict = sizes::find(catalogue, &size.name, "")
+            .and_then(|size| sizes::check(size, &catalogue.location, &plain).into_result());
+        let quota = quota.tightest(&size.family, Priority::of(filters.spot)).map(|usage| QuotaLeft {
+            name: usage.name.clone(),
+            vcpus_left: usage.left(),
+            instances: size.quota_vcpus.or(size.vcpus).and_then(|vcpus| usage.left().checked_div(vcpus.into())),
+        });
+        let capabilities = Capability::value_variants().iter().copied();
+        Self {
+            name: size.name.clone(),
+            vcpus: size.vcpus,
+            memory_gib: size.memory_gib,
+            gpus: size.gpus,
+            architecture: if size.arm64 { "arm64" } else { "amd64" },
+            zones: size.zones.clone(),
+            capabilities: capabilities.filter(|capability| capability.is_of(size, &filters.zone)).collect(),
+            quota,
+            unusable: verdict.err().map(|problems| problems.reason()),
+        }
+    }
+}
+
+impl Filters {
+    fn admit(&self, row: &Row) -> bool {
+        let room = row.quota.as_ref().and_then(|quota| quota.instances);
+        (self.all || row.unusable.is_none())
+            && self.name.as_ref().is_none_or(|part| row.name.to_lowercase().contains(&part.to_lowercase()))
+            && is_within(row.vcpus, self.min_vcpus, self.max_vcpus)
+            && is_within(row.memory_gib, self.min_memory, self.max_memory)
+            && self.zone.iter().all(|zone| row.zones.contains(zone))
+            && self.arch.as_ref().is_none_or(|arch| arch == row.architecture)
+            && self.has.iter().all(|capability| row.capabilities.contains(capability))
+            && (!self.spot || row.capabilities.contains(&Capability::Spot))
+            && self.room_for.zip(room).is_none_or(|(wanted, room)| room >= wanted)
+    }
+}
+
+fn is_within<T: PartialOrd + Copy>(value: Option<T>, min: Option<T>, max: Option<T>) -> bool {
+    min.is_none_or(|min| value.is_some_and(|value| value >= min))
+        && max.is_none_or(|max| value.is_some_and(|value| value <= max))
+}
+
+impl Report for Listing {
+    fn lines(&self) -> Vec<String> {
+        if self.sizes.is_empty() {
+            return vec![format!("No size in {} matches. Loosen the filters, or add --all.", self.location)];
+        }
+        let number = |number: Option<String>| number.unwrap_or_else(|| "-".to_owned());
+        let line = |row: &Row| {
+            let names = row.capabilities.iter().filter_map(|capability| capability.to_possible_value());
+            let names: Vec<String> = names.map(|name| name.get_name().to_owned()).collect();
+            [
+                row.name.clone(),
+                number(row.vcpus.map(|vcpus| vcpus.to_string())),
+                number(row.memory_gib.map(|memory| memory.to_string())),
+                row.gpus.to_string(),
+                row.architecture.to_owned(),
+                or_dash(&row.zones.join(",")).to_owned(),
+                number(row.quota.as_ref().map(|quota| quota.vcpus_left.to_string())),
+                number(row.quota.as_ref().and_then(|quota| quota.instances).map(|room| room.to_string())),
+                row.unusable.map_or_else(|| names.join(","), |reason| format!("not usable: {reason}")),
+            ]
+            .join("\t")
+        };
+        let heading = "NAME\tVCPUS\tGIB\tGPUS\tARCH\tZONES\tQUOTA LEFT\tROOM FOR\tCAPABILITIES".to_owned();
+        [heading].into_iter().chain(self.sizes.iter().map(line)).collect()
+    }
+}

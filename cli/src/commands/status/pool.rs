@@ -1,0 +1,159 @@
+//! One pool's state, gathered from its objects.
+
+use capvmss_api::conditions::{self, Condition};
+use capvmss_api::keys;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::commands::manifests::text;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pool {
+    pub namespace: String,
+    pub name: String,
+    pub machine_pool: String,
+    pub cluster: String,
+    pub orchestration_mode: String,
+    pub ready: bool,
+    pub desired_replicas: Option<u64>,
+    pub replicas: u64,
+    pub up_to_date_replicas: u64,
+    pub available_replicas: u64,
+    /// Instances of the wanted revision whose Nodes are ready.
+    pub finished_replicas: u64,
+    /// The most telling first. Empty once the pool is settled.
+    pub waiting_for: Vec<Waiting>,
+    pub operations: Vec<Operation>,
+    pub instances: Vec<Instance>,
+}
+
+#[derive(Serialize)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
+}
+
+/// Without its resume token, whose URL is signed.
+#[derive(Serialize)]
+pub struct Operation {
+    pub method: String,
+    pub service: String,
+    pub name: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Instance {
+    /// That of its pool machine and its Machine.
+    pub name: String,
+    pub size: String,
+    pub zone: String,
+    pub priority: String,
+    pub power: String,
+    pub revision: String,
+    pub up_to_date: bool,
+    pub node: String,
+    pub ready: bool,
+    /// `Ready`, or in one word what keeps it from that.
+    pub state: String,
+}
+
+impl Pool {
+    pub fn new(pool: &Value, machine_pools: &[Value], pool_machines: &[Value]) -> Self {
+        let (metadata, status) = (&pool["metadata"], &pool["status"]);
+        let is_beside = |object: &&Value| object["metadata"]["namespace"] == metadata["namespace"];
+        let machine_pool = machine_pools
+            .iter()
+            .filter(is_beside)
+            .find(|owner| owner["spec"]["template"]["spec"]["infrastructureRef"]["name"] == metadata["name"]);
+        let label = keys::label_value(text(&metadata["name"]));
+        let mut members: Vec<&Value> = pool_machines.iter().filter(is_beside).collect();
+        members.retain(|member| member["metadata"]["labels"][keys::AZURE_POOL_LABEL] == label);
+        // So that instance 10 comes after 9.
+        members.sort_by_key(|member| text(&member["metadata"]["name"]).len());
+        let instances: Vec<Instance> = members.iter().map(|member| Instance::new(member)).collect();
+        let waiting_for = waiting_for(pool);
+        let count = |name: &str| status[name].as_u64().unwrap_or_default();
+        Self {
+            namespace: owned(&metadata["namespace"]),
+            name: owned(&metadata["name"]),
+            machine_pool: machine_pool.map(|owner| owned(&owner["metadata"]["name"])).unwrap_or_default(),
+            cluster: owned(&metadata["labels"][keys::CLUSTER_NAME_LABEL]),
+            orchestration_mode: owned(&pool["spec"]["orchestrationMode"]),
+            ready: condition(pool, conditions::READY).is_some_and(|ready| ready.is_true()),
+            desired_replicas: machine_pool.and_then(|owner| owner["spec"]["replicas"].as_u64()),
+            replicas: count("replicas"),
+            up_to_date_replicas: count("upToDateReplicas"),
+            available_replicas: count("availableReplicas"),
+            finished_replicas: instances.iter().filter(|instance| instance.up_to_date && instance.ready).count() as u64,
+            waiting_for,
+            operations: [pool].into_iter().chain(members).flat_map(operations).collect(),
+            instances,
+        }
+    }
+}
+
+impl Instance {
+    fn new(member: &Value) -> Self {
+        let (metadata, status) = (&member["metadata"], &member["status"]);
+        let is_leaving = !metadata["deletionTimestamp"].is_null();
+        let state = match condition(member, conditions::READY) {
+            _ if is_leaving => conditions::reason::DELETING.to_owned(),
+            _ if status["ready"] == true => conditions::reason::READY.to_owned(),
+            Some(vm) if !vm.is_true() => vm.reason,
+            _ if status["nodeRef"].is_null() => "NotJoined".to_owned(),
+            _ => "NodeNotReady".to_owned(),
+        };
+        Self {
+            name: owned(&metadata["name"]),
+            size: owned(&status["vmSize"]),
+            zone: owned(&status["failureDomain"]),
+            priority: owned(&status["priority"]),
+            power: owned(&status["powerState"]),
+            revision: owned(&metadata["annotations"][keys::REVISION]),
+            up_to_date: status["latestModelApplied"] != false,
+            node: owned(&status["nodeRef"]["name"]),
+            ready: status["ready"] == true && !is_leaving,
+            state,
+        }
+    }
+}
+
+fn waiting_for(pool: &Value) -> Vec<Waiting> {
+    let waiting = |reason: &str, message: &str| Waiting { reason: reason.to_owned(), message: message.to_owned() };
+    let ready = condition(pool, conditions::READY);
+    let mut all = Vec::new();
+    if condition(pool, conditions::PAUSED).is_some_and(|paused| paused.is_true()) {
+        all.push(waiting(
+            conditions::reason::PAUSED,
+            "the pool or its Cluster is paused, and the rest may be out of date",
+        ));
+    } else if ready.as_ref().is_none_or(|ready| ready.observed_generation != pool["metadata"]["generation"].as_i64()) {
+        all.push(waiting("NotObserved", "the provider has not seen the latest spec; if this stays, check its manager"));
+    }
+    let others = [conditions::SPEC_ACCEPTED, conditions::SIZES_USABLE, conditions::PRICES_KNOWN];
+    for fault in ready.into_iter().chain(others.iter().filter_map(|type_| condition(pool, type_))) {
+        if !fault.is_true() && all.iter().all(|known| known.message != fault.message) {
+            all.push(waiting(&fault.reason, &fault.message));
+        }
+    }
+    all
+}
+
+fn operations(object: &Value) -> impl Iterator<Item = Operation> {
+    object["status"]["longRunningOperationStates"].as_array().into_iter().flatten().map(|operation| Operation {
+        method: owned(&operation["type"]),
+        service: owned(&operation["serviceName"]),
+        name: owned(&operation["name"]),
+    })
+}
+
+fn condition(object: &Value, type_: &str) -> Option<Condition> {
+    let found = object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == type_)?;
+    Condition::deserialize(found).ok()
+}
+
+fn owned(value: &Value) -> String {
+    text(value).to_owned()
+}

@@ -1,0 +1,80 @@
+//! What `check` finds. The end-to-end tests compare it with a real API server.
+
+use crate::support::*;
+
+const DISK: &str = "      diskSizeGB: 64\n";
+
+#[test]
+fn a_sound_cluster_passes_without_a_word() {
+    assert_says(&check(CLUSTER), 0, &["0 errors and 0 warnings in 5 objects, 3 of the provider's kinds"]);
+}
+
+#[test]
+fn a_finding_names_the_file_the_line_the_object_and_the_field() {
+    let desk = Desk::new();
+    desk.save("shop.yaml", edited("diskSizeGB", "diskSizeGb"));
+    let line = "shop.yaml:52: error: AzureMachinePool shop-workers: spec.template.osDisk.diskSizeGb: unknown field; did you mean diskSizeGB?";
+    assert_says(&desk.run("check -f shop.yaml", ""), 1, &[line]);
+    let report = desk.run("check -f shop.yaml -o json", "").json();
+    let finding = json!({"severity": "error", "stage": "schema", "file": "shop.yaml", "line": 52,
+        "kind": "AzureMachinePool", "namespace": "default", "name": "shop-workers",
+        "field": "spec.template.osDisk.diskSizeGb", "message": "unknown field; did you mean diskSizeGB?"});
+    assert_eq!((&report["ok"], &report["findings"]), (&json!(false), &json!([finding])));
+}
+
+#[test]
+fn each_fault_is_one_error_that_says_how_to_fix_it() {
+    let more = |fields: &str| edited(DISK, &format!("{DISK}{fields}\n"));
+    for (manifests, words) in [
+        (edited("vmSize", "vmsize"), "spec.template.vmsize: unknown field; did you mean vmSize?"),
+        (more("  spotVMOptions: {}"), "did you mean spec.template.spotVMOptions?"),
+        (edited(": 64", ": \"64\""), "diskSizeGB: must be a whole number; remove its quotes"),
+        (more("  additionalTags: {cost: 12}"), "spec.additionalTags.cost: must be a string; put it in quotes"),
+        (more("  orchestrationMode: flexible"), "did you mean Flexible?"),
+        (more("  placement: {}"), "spec: placement needs orchestrationMode Flexible"),
+        (more("  strategy: {rollingUpdate: {maxSurge: 0}}"), "cannot both be zero"),
+        (more("    sshPublicKey: ssh-rsa"), "spec.template.sshPublicKey: is not the base64"),
+        (more("    subnetName: nodes"), "\"nodes\" is not a subnet of the AzureCluster"),
+        (more("    spotVMOptions: {maxPrice: 99999999999}"), "the provider cannot read it"),
+        (edited("eastus\n  template", "westus\n  template"), "spec.location: must be eastus"),
+        (edited("replicas: 3", "replicas: 1001"), "MachinePool shop-workers: spec.replicas: a scale set holds"),
+        (edited("[default]", "[other]"), "spec.allowedNamespaces: does not allow namespace default"),
+        (edited("Pool, name: shop-workers", "Pool, name: workers"), "did you mean shop-workers"),
+        (edited("kind: AzureMachinePool,", "kind: AzureMachineTemplate,"), "kind: must be AzureMachinePool"),
+        (edited("name: builder}", "name: bilder}"), "spec.identityRef.name: AzureClusterIdentity default/bilder"),
+        (edited("clusterName: shop", "clusterName: shp"), "spec.clusterName: Cluster default/shp"),
+        (CLUSTER.rsplit_once("---").unwrap().0.to_owned(), "shop-workers is not in these files; add it"),
+        (edited("v1beta1", "v1beta2"), "apiVersion: must be infrastructure.cluster.x-k8s.io/v1beta1"),
+        (edited("kind: AzureClusterIdentity\n", "kind: AzureClusterIdentiy\n"), "did you mean AzureClusterIdentity?"),
+        (edited("kind: AzureClusterIdentity\n", "kind: AzureManagedCluster\n"), "is for AKS"),
+        (edited(": 64", ": ${DISK_SIZE:=64}"), "diskSizeGB: has the unexpanded variable ${DISK_SIZE}"),
+        (edited("replicas: 3", "replicas: ${WORKERS}"), "spec.replicas: has the unexpanded variable ${WORKERS}"),
+        (edited("[default]", "[${NAMESPACE}]"), "stdin:10: error: has the unexpanded variable ${NAMESPACE}"),
+    ] {
+        assert_says(&check(manifests), 1, &[words, "1 error and"]);
+    }
+}
+
+#[test]
+fn what_may_exist_already_is_a_warning_unless_strict() {
+    let without_identity = CLUSTER.split_once("---").unwrap().1;
+    let warning = "warning: AzureCluster shop: spec.identityRef.name: AzureClusterIdentity default/builder is not in";
+    assert_says(&check(without_identity), 0, &[warning]);
+    assert_says(&Desk::new().run("check -f - --strict", without_identity), 1, &[warning]);
+    let pool_alone = format!("{}    subnetName: ours\n  zoneBalance: true\n", CLUSTER.rsplit_once("---").unwrap().1);
+    assert_says(&check(pool_alone), 0, &["0 errors and 0 warnings"]);
+}
+
+#[test]
+fn a_script_may_hold_a_variable_and_no_secret_is_printed() {
+    let extension =
+        "    vmExtensions: [{name: a, publisher: b, version: '1', protectedSettings: {run: 'echo ${HOME}'}}]\n";
+    assert_says(&check(format!("{CLUSTER}{extension}")), 0, &[]);
+    for manifests in [
+        format!("{CLUSTER}{}", extension.replace("'echo ${HOME}'", "[hunter2]")),
+        "apiVersion: v1\nkind: Secret\nstringData:\n  password: hunter2\n   broken: [\n".to_owned(),
+    ] {
+        let run = check(manifests);
+        assert!(run.code == 1 && !(run.stdout + &run.stderr).contains("hunter2"));
+    }
+}

@@ -1,0 +1,77 @@
+//! Runs the controllers with every write held back, and tells what they would have done.
+
+mod cluster_api;
+mod edits;
+mod held;
+mod rounds;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use capvmss_api::conditions::Condition;
+use capvmss_services::Azure;
+use capvmss_services::held::{HeldWrite, HeldWrites};
+use held::HeldObjects;
+pub use held::KubernetesWrite;
+
+use crate::context::{Context, Options};
+pub use crate::pool::outlook::{Outlook, QuotaNeed};
+
+pub struct Preview {
+    context: Arc<Context>,
+    objects: Arc<HeldObjects>,
+    writes: Arc<HeldWrites>,
+}
+
+/// A Cluster, by namespace and name.
+pub type ClusterName = (String, String);
+
+/// Which objects to run the controllers on, and for how long.
+pub struct Extent {
+    /// Empty for all.
+    pub namespaces: BTreeSet<String>,
+    /// `None` for all in those namespaces, and also the objects that belong to none.
+    pub clusters: Option<BTreeSet<ClusterName>>,
+    /// How long to wait for operations that are really running in Azure.
+    pub patience: Duration,
+}
+
+pub struct Outcome {
+    pub objects: Vec<ObjectOutcome>,
+    pub kubernetes_writes: Vec<KubernetesWrite>,
+}
+
+pub struct ObjectOutcome {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub cluster: String,
+    /// It or its Cluster is paused. All the rest is about the time after that.
+    pub paused: bool,
+    pub azure_writes: Vec<HeldWrite>,
+    /// Only for a pool that got as far as a plan.
+    pub outlook: Option<Outlook>,
+    /// Those that the passes ended with.
+    pub conditions: Vec<Condition>,
+    /// Why the object has writes to come that the preview could not see.
+    pub unfinished: Option<Unfinished>,
+    /// The reason and note of each Event.
+    pub events: Vec<(String, String)>,
+}
+
+#[derive(serde::Serialize)]
+pub struct Unfinished {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Preview {
+    /// Neither client is handed to a controller as it is.
+    pub fn new(client: kube::Client, azure: Azure, options: Options) -> Self {
+        let (objects, writes) = (HeldObjects::new(client), Arc::<HeldWrites>::default());
+        let mut context = Context::new(objects.client(), azure.holding_back(writes.clone()), options);
+        context.outlooks = Some(Default::default());
+        Self { context: Arc::new(context), objects, writes }
+    }
+}

@@ -1,0 +1,143 @@
+//! Judges what a write does to what exists.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::arm::Method;
+
+/// From the mildest to the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Effect {
+    Create,
+    Update,
+    Restart,
+    /// A reference leads to another resource, or a DNS name changes.
+    Replace,
+    /// A resource, an instance, or an entry such as a rule.
+    Delete,
+}
+
+impl Effect {
+    pub fn is_disruptive(self) -> bool {
+        self >= Self::Restart
+    }
+}
+
+/// References by which a subnet filters and routes its traffic.
+const ATTACHMENTS: [&str; 3] = ["natGateway", "networkSecurityGroup", "routeTable"];
+
+pub(super) fn of_action(action: &str) -> Effect {
+    match action {
+        "delete" => Effect::Delete,
+        // The first is sent only for instances that differ from the model in nothing but their join data.
+        "manualupgrade" | "cancel" => Effect::Update,
+        _ => Effect::Restart,
+    }
+}
+
+/// Also names the properties that change. `key` is the resource's path in lower case.
+pub(super) fn of_change(method: &Method, key: &str, before: &Value, after: &Value) -> (Effect, Vec<String>) {
+    let mut changes = Vec::new();
+    compare("", before, after, &mut changes);
+    let rewrites_vm = method == Method::PUT && key.rsplit('/').nth(1) == Some("virtualmachines");
+    let least = if rewrites_vm { Effect::Restart } else { Effect::Update };
+    // A model is what future instances are made of. The planner says which present ones it replaces.
+    let effects = changes.iter().filter(|(_, path)| !path.contains("virtualMachineProfile")).map(|(effect, _)| *effect);
+    (effects.fold(least, Effect::max), changes.into_iter().map(|(_, path)| path).collect())
+}
+
+fn compare(path: &str, before: &Value, after: &Value, changes: &mut Vec<(Effect, String)>) {
+    let below = |name: &str| match name {
+        "properties" => path.to_owned(),
+        name if path.is_empty() => name.to_owned(),
+        name => format!("{path}.{name}"),
+    };
+    match (before, after) {
+        (Value::Object(old), Value::Object(new)) => {
+            for (name, value) in new.iter().filter(|(name, _)| !["provisioningState", "etag"].contains(&name.as_str()))
+            {
+                compare(&below(name), &before[name], value, changes);
+            }
+            // Any other member that a body lacks is taken for one that Azure fills in.
+            for name in old.keys().filter(|name| !new.contains_key(*name)) {
+                if path == "tags" {
+                    changes.push((Effect::Update, format!("{} (removed)", below(name))));
+                } else if ATTACHMENTS.contains(&name.as_str()) && old[name].is_object() {
+                    changes.push((Effect::Delete, format!("{} (removed)", below(name))));
+                }
+            }
+        }
+        (Value::Array(old), Value::Array(new)) if old.iter().chain(new).all(|item| name_of(item).is_some()) => {
+            for item in new {
+                let path = format!("{path}[{}]", name_of(item).unwrap_or_default());
+                compare(&path, namesake(old, item).unwrap_or(&Value::Null), item, changes);
+            }
+            for name in old.iter().filter(|item| namesake(new, item).is_none()).filter_map(name_of) {
+                changes.push((Effect::Delete, format!("{path}[{name}] (removed)")));
+            }
+        }
+        (Value::Null, Value::Object(_)) if path == "tags" => {
+            compare(path, &Value::Object(Default::default()), after, changes)
+        }
+        (Value::String(old), Value::String(new)) if path.ends_with(".id") || path.starts_with("dnsSettings.") => {
+            if !old.eq_ignore_ascii_case(new) {
+                changes.push((Effect::Replace, path.to_owned()));
+            }
+        }
+        _ if before != after => changes.push((Effect::Update, path.to_owned())),
+        _ => {}
+    }
+}
+
+/// An entry of a list has a name, or is a reference.
+fn name_of(item: &Value) -> Option<&str> {
+    item["name"].as_str().or_else(|| item["id"].as_str()?.rsplit('/').next())
+}
+
+fn namesake<'a>(items: &'a [Value], like: &Value) -> Option<&'a Value> {
+    let name = name_of(like)?;
+    items.iter().find(|item| name_of(item).is_some_and(|other| other.eq_ignore_ascii_case(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn judged(before: Value, after: Value) -> (Effect, Vec<String>) {
+        of_change(
+            &Method::PUT,
+            "/networksecuritygroups/a",
+            &json!({"properties": before}),
+            &json!({"properties": after}),
+        )
+    }
+
+    #[test]
+    fn losing_an_entry_or_an_attachment_is_a_deletion() {
+        let rules =
+            |names: &[&str]| json!({"rules": names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>()});
+        assert_eq!(judged(rules(&["a"]), rules(&["A", "b"])).0, Effect::Update);
+        assert_eq!(judged(rules(&["a", "b"]), rules(&["a"])), (Effect::Delete, vec!["rules[b] (removed)".into()]));
+        assert_eq!(judged(json!({"natGateway": {"id": "/a"}}), json!({})).0, Effect::Delete);
+        assert_eq!(judged(json!({"resourceGuid": "a"}), json!({})), (Effect::Update, vec![]));
+    }
+
+    #[test]
+    fn another_address_or_dns_name_is_a_replacement() {
+        let address = |id: &str| json!({"publicIPAddress": {"id": id}});
+        assert_eq!(judged(address("/a"), address("/A")), (Effect::Update, vec![]));
+        assert_eq!(judged(address("/a"), address("/b")), (Effect::Replace, vec!["publicIPAddress.id".into()]));
+        let label = |label: &str| json!({"dnsSettings": {"domainNameLabel": label}});
+        assert_eq!(judged(label("a"), label("b")).0, Effect::Replace);
+    }
+
+    #[test]
+    fn only_a_put_may_restart_a_vm() {
+        let effect = |method| of_change(&method, "/virtualmachines/a", &json!({}), &json!({"tags": {"a": "b"}}));
+        assert_eq!(effect(Method::PUT).0, Effect::Restart);
+        assert_eq!(effect(Method::PATCH), (Effect::Update, vec!["tags.a".into()]));
+    }
+}
