@@ -24,7 +24,7 @@ export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 2 ? 2 : 4)))
 documents = awk 'FNR == 1 && NR > 1 { print "---" } { print }' $(1)
 template = $(call documents,$(patsubst %,config/templates/parts/%.yaml,cluster workers $(1)))
 
-.PHONY: help demo test lint generate release image image-push sandbox sandbox-down build tools rust
+.PHONY: help demo test soak lint generate release image image-push sandbox sandbox-down build tools rust
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -36,6 +36,9 @@ test: tools build release ## Run every test
 	@for tool in azure-sdk buildah ca-certificates promtool; do test/tools/install.sh $$tool >/dev/null; done
 	cargo test --locked --workspace --no-fail-fast
 
+soak: tools build release ## Play every fault, and take over every recorded cluster; prints the counts
+	SOAK=1 cargo test --locked --workspace --test e2e soak -- --include-ignored --nocapture
+
 lint: rust ## Run rustfmt, clippy, shellcheck and ruff
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -43,10 +46,11 @@ lint: rust ## Run rustfmt, clippy, shellcheck and ruff
 		"$$tools/bin/ruff" check --no-cache --line-length 120 test; \
 		"$$tools/bin/ruff" format --check --no-cache --line-length 120 test
 
-generate: rust ## Write config/crd from the Rust types
+generate: rust ## Write config/crd and docs/api.md from the Rust types
 	cargo build --locked --workspace --examples
 	rm -f config/crd/*.yaml
 	$(BIN)/examples/crdgen config/crd
+	$(BIN)/examples/refgen docs/api.md
 
 release: ## Write the local clusterctl repository under out/
 	@rm -rf $(RELEASE) && mkdir -p $(RELEASE)

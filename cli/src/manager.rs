@@ -111,8 +111,9 @@ async fn kubernetes(flags: &ManagerFlags) -> Result<Client> {
         return Client::try_default().await.context("no Kubernetes configuration: set KUBECONFIG, or run in a Pod");
     };
     let load = async {
-        let config = kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default());
-        anyhow::Ok(Client::try_from(config.await?)?)
+        let config =
+            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?;
+        anyhow::Ok(Client::try_from(config)?)
     };
     load.await.with_context(|| format!("--kubeconfig: cannot use {path:?}"))
 }

@@ -39,6 +39,12 @@ impl Scope {
         Ok(Self { cluster, resolved, session })
     }
 
+    #[must_use]
+    pub fn hiding_secrets_of(mut self, spec: &impl serde::Serialize) -> Self {
+        self.session.arm = self.session.arm.hiding_secrets_of(spec);
+        self
+    }
+
     pub fn require_infrastructure(&self) -> Result<(), Stop> {
         if self.cluster.status.initialization.infrastructure_provisioned {
             return Ok(());

@@ -119,10 +119,10 @@ impl MachineResources {
         let mut graph = Graph::default();
         let mut used = self.add_what_the_vm_uses(&mut graph);
         let vm = self.vm(None);
+        // The names come from an annotation, and a disk has no tag to prove it ours.
+        let disks = disks.into_iter().filter(|name| name.starts_with(&format!("{}_", self.name)));
         used.extend(
-            disks
-                .into_iter()
-                .map(|name| graph.add(Disk { id: self.home.group.compute("disks", &name), vm: vm.id() }, &[])),
+            disks.map(|name| graph.add(Disk { id: self.home.group.compute("disks", &name), vm: vm.id() }, &[])),
         );
         graph.add(vm, &used);
         graph

@@ -204,27 +204,39 @@ impl Reconciler<'_> {
 
     async fn delete<S: Service + ?Sized>(&self, service: &S) -> Result<Progress<()>, Error> {
         let (kind, id) = (service.kind(), service.id());
-        self.forget_unless_deleting(kind.service, &id);
-        let token = self.operations.get(kind.service, id.name()).and_then(|stored| ResumeToken::decode(&stored.data));
+        let stored = self.operations.get(kind.service, id.name());
+        let is_being_written = stored.as_ref().is_some_and(|stored| stored.type_ != DELETE);
+        let token = stored.filter(|_| !is_being_written).and_then(|stored| ResumeToken::decode(&stored.data));
         let is_stuck = token.is_some_and(|token| token.is_overdue(self.now));
-        match self.resume(kind.service, &id).await? {
-            Progress::Pending { retry_after } => return Ok(Progress::Pending { retry_after }),
-            Progress::Done(true) => return Ok(Progress::Done(())),
-            Progress::Done(false) => {}
+        if !is_being_written {
+            match self.resume(kind.service, &id).await? {
+                Progress::Pending { retry_after } => return Ok(Progress::Pending { retry_after }),
+                Progress::Done(true) => return Ok(Progress::Done(())),
+                Progress::Done(false) => {}
+            }
         }
-        let Some(existing) = service.read(self.arm).await? else { return Ok(Progress::Done(())) };
-        if !service.is_ours(&existing, self.arm).await? {
-            return Ok(Progress::Done(()));
-        }
-        if existing.is_deleting() && !is_stuck {
-            return Ok(Progress::Pending { retry_after: BUSY_INTERVAL });
+        match service.read(self.arm).await? {
+            // Azure has accepted our write, so this read lags.
+            None if is_being_written => {}
+            None => return Ok(Progress::Done(())),
+            Some(existing) => {
+                self.forget_unless_deleting(kind.service, &id);
+                if !service.is_ours(&existing, self.arm).await? {
+                    return Ok(Progress::Done(()));
+                }
+                if existing.is_deleting() && !is_stuck {
+                    return Ok(Progress::Pending { retry_after: BUSY_INTERVAL });
+                }
+            }
         }
         let url = self.arm.url(id.segments(), kind.api_version, kind.delete_query)?;
         let write = Write { method: Method::DELETE, url, body: None, precondition: Precondition::None };
-        match self.start(kind.service, &id, &write).await {
-            Err(error) if error.is_absent() => Ok(Progress::Done(())),
-            outcome => outcome,
-        }
+        let progress = match self.start(kind.service, &id, &write).await {
+            Err(error) if error.is_absent() => Progress::Done(()),
+            outcome => outcome?,
+        };
+        self.forget_unless_deleting(kind.service, &id);
+        Ok(progress)
     }
 
     /// Deletion outranks a stored operation.

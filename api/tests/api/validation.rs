@@ -136,6 +136,18 @@ fn a_bad_pool_is_refused_by_field() {
 }
 
 #[test]
+fn a_name_past_its_limit_is_refused_with_the_limit() {
+    let usual = cluster(json!({}), &mut Record::default());
+    let machine = |length: usize| validation::machine(&"a".repeat(length), &parse(json!({})), &usual).to_string();
+    let network = |length: usize| {
+        let spec = json!({"networkSpec": {"apiServerLB": {"name": "a".repeat(length)}}});
+        validation::cluster(&cluster(spec, &mut Record::default())).to_string()
+    };
+    assert_eq!((machine(64), network(80)), (String::new(), String::new()));
+    assert!(machine(65).contains("64") && network(81).contains("up to 80"), "{} {}", machine(65), network(81));
+}
+
+#[test]
 fn a_bad_identity_is_refused_by_field() {
     let file = |cloud: &str| {
         json!({"type": "UserAssignedIdentityCredential", "userAssignedIdentityCredentialsPath": "/file",

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-/// The first members of YAML blocks that are settings of clusterctl's, and no manifests.
-const OTHER_YAML: [&str; 2] = ["providers", "images"];
+/// The first members of YAML blocks that are settings of clusterctl's or Prometheus's, and no manifests.
+const OTHER_YAML: [&str; 3] = ["providers", "images", "scrape_configs"];
 /// Codes that tell one of our modules something, and never reach a condition.
 const INTERNAL_CODES: [&str; 1] = ["SubnetIsDue"];
 

@@ -18,6 +18,8 @@ use crate::scope::Scope;
 pub struct Deletion {
     deployment_is_stopped: bool,
     has_seen_vm: bool,
+    /// The record then is a copy, and its disks and role are another machine's.
+    vm_is_anothers: bool,
     deleted: Finished<()>,
 }
 
@@ -40,6 +42,9 @@ impl Deletion {
         }
         self.look_for_vm(subject, &named, reconciler, &mut record).await?;
 
+        if self.vm_is_anothers {
+            record.retain(|name| ![entry::DISKS, entry::ROLE_ASSIGNMENT].contains(&name));
+        }
         let resources = describe::recorded(scope, &object, home, &record);
         let waiting = resources.removal(record.names(entry::DISKS)).delete(reconciler, &mut self.deleted).await?;
         Stop::unless_done(waiting, reason::DELETING, "deleting")?;
@@ -68,7 +73,8 @@ impl Deletion {
         }
         let vm = resources.vm(None);
         let existing = vm.read(reconciler.arm).await.map_err(|error| error.about(&vm.id().short()))?;
-        match existing.filter(|existing| resources.home.tags.check_owner(existing).is_ok()) {
+        self.vm_is_anothers = existing.as_ref().is_some_and(|vm| resources.home.tags.check_owner(vm).is_err());
+        match existing.filter(|_| !self.vm_is_anothers) {
             None => _ = self.deleted.insert(vm.id(), ()),
             Some(existing) => {
                 report::note_attachments(record, resources, &existing);

@@ -108,7 +108,8 @@ pub fn recorded(scope: &Scope, object: &AzureMachine, home: Home, record: &Recor
 
 fn vm_name(object: &AzureMachine, record: &Record) -> String {
     let named_by_id = object.spec.provider_id.rsplit('/').next().filter(|name| !name.is_empty());
-    let in_use = named_by_id.or(record.get(entry::VM));
+    // Only a Flexible set's instances have an underscore. Those from the Go provider lack the tag that would protect them.
+    let in_use = named_by_id.into_iter().chain(record.get(entry::VM)).find(|name| !name.contains('_'));
     in_use.map_or_else(|| defaults::vm_name(&object.name_any(), &object.spec.vm.os_disk), str::to_owned)
 }
 

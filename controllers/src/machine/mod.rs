@@ -63,7 +63,7 @@ impl Controller for MachineController {
         if abandon::is_asked(pass, subject)? {
             return abandon::release(subject, keys::MACHINE_FINALIZER).await.map(|()| Duration::ZERO);
         }
-        let scope = Scope::of(pass, subject.object.clone().as_ref()).await?;
+        let scope = Scope::of(pass, subject.object.clone().as_ref()).await?.hiding_secrets_of(&subject.object.spec);
         let operations = Operations::new(subject.status.long_running_operation_states.clone());
         let reconciler = Reconciler { arm: &scope.session.arm, operations: &operations, now: pass.now };
         let outcome = if subject.is_deleting() {

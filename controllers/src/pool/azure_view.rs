@@ -46,6 +46,8 @@ pub struct AzureView {
     /// Each write to the set may have added instances, so the clock is for one ETag and capacity.
     short_since: Option<((String, u32), Timestamp)>,
     deleting_since: HashMap<String, Timestamp>,
+    /// The pool is being deleted, and the set of its name has another owner.
+    pub set_is_anothers: bool,
     pub forced_at: Option<Timestamp>,
     /// The VMs that existed when we last brought instances to the latest model.
     on_one_model: HashSet<String>,
@@ -116,11 +118,9 @@ impl AzureView {
         expected.extend(members.iter().filter(|(_, member)| member.may_have_vm()).map(|(id, _)| id.clone()));
         expected.extend(self.observed().iter().flat_map(|last| last.instances.keys().cloned()));
         let unproven: Vec<String> = expected.difference(&self.gone_ids).cloned().collect();
-        let mut observed = match this.set.observe(this.reconciler.arm, &unproven).await {
-            // Someone else's set of the same name is none of our business.
-            Err(error) if error.code == reason::NOT_OWNED && this.is_deleting() => None,
-            outcome => outcome?,
-        };
+        let outcome = this.set.observe(this.reconciler.arm, &unproven).await;
+        self.set_is_anothers = this.is_deleting() && outcome.as_ref().is_err_and(|it| it.code == reason::NOT_OWNED);
+        let mut observed = if self.set_is_anothers { None } else { outcome? };
 
         let now = this.pass.now;
         self.gone_vms.retain(|_, since| now.duration_since(*since) < GHOST_LIFETIME);

@@ -86,7 +86,7 @@ impl Controller for PoolController {
         }
         "AzureMachinePoolMachine".clone_into(&mut subject.status.infrastructure_machine_kind);
         let pool = subject.object.clone();
-        let scope = Scope::of(pass, pool.as_ref()).await?;
+        let scope = Scope::of(pass, pool.as_ref()).await?.hiding_secrets_of(&pool.spec.template);
         let mut machine_pool = None;
         if !subject.is_deleting() {
             let owner =
@@ -166,7 +166,11 @@ impl PoolController {
             members = Members::read(this, false).await?;
         }
         let next_look = self.view.schedule(this, &plan).min(next_step.unwrap_or(Duration::MAX));
-        let role = self.role.tend(this, subject, &mut desired, self.view.observed()).await;
+        let role = match self.view.set_is_anothers {
+            // The record is a copy then, and names the other pool's grants.
+            true => Ok(()),
+            false => self.role.tend(this, subject, &mut desired, self.view.observed()).await,
+        };
         if subject.is_deleting() && self.view.observed().is_none() && !had_members && plan.is_settled() {
             role?;
             return subject.release(keys::POOL_FINALIZER).await.map(|()| Duration::ZERO);

@@ -89,13 +89,17 @@ impl Basis<'_> {
             extra_vcpus: *extra,
             left: quota.usage(name).map(|usage| usage.left()),
         };
+        // These go as soon as other Nodes are ready again.
+        let doomed = |wait: &Wait| if let Wait::Availability { ids, .. } = wait { ids.len() as u32 } else { 0 };
+        let deleted = whole.deleted + whole.stuck_on.iter().map(doomed).sum::<u32>();
+        let replaced = whole.made.min(deleted);
         Outlook {
             instances_before: whole.instances_before,
             instances_after: whole.instances_after,
             most_instances: whole.most_instances,
-            replaced: whole.replaced(),
-            added: whole.made - whole.replaced(),
-            removed: whole.deleted - whole.replaced(),
+            replaced,
+            added: whole.made - replaced,
+            removed: deleted - replaced,
             waves: whole.waves,
             changed_fields: revisions.and_then(|(from, to)| self.desired.changed_fields(from, to)).unwrap_or_default(),
             misplaced: placed.filter(|placed| !placed.fits).count(),

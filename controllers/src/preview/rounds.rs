@@ -183,6 +183,7 @@ impl Preview {
     }
 
     async fn conclude(&self, runner: Runner, events: &[Value], is_cut_short: bool) -> Result<ObjectOutcome, Error> {
+        let waits_for_azure = runner.waits_for_azure();
         let Runner { mut outcome, ending, address, .. } = runner;
         let object = self.objects.get(&address).await?.unwrap_or_default();
         outcome.conditions = serde_json::from_value(object["status"]["conditions"].clone()).unwrap_or_default();
@@ -196,15 +197,15 @@ impl Preview {
         if outcome.kind == "AzureMachinePool" {
             outcome.outlook = self.context.outlooks.as_ref().and_then(|all| all.get(&outcome.namespace, &outcome.name));
         }
-        let is_at_work = object["status"]["longRunningOperationStates"].get(0).is_some();
+        let is_at_work = waits_for_azure || object["status"]["longRunningOperationStates"].get(0).is_some();
         let cause = match ending {
             // A worker leaves an object that it cannot read alone, as if it were settled.
             Some(Ok(_)) => outcome.events.iter().find(|(reason, _)| reason == reason::INVALID_SPEC).cloned(),
             None => None,
-            Some(Err(Stop::Waiting { reason, .. }))
-                if PAST_ITS_WRITES.contains(&reason.as_str()) && !is_at_work && !is_cut_short =>
+            Some(Err(Stop::Waiting { reason, message, .. }))
+                if PAST_ITS_WRITES.contains(&reason.as_str()) && !is_cut_short =>
             {
-                None
+                is_at_work.then(|| (reason::PROVISIONING.to_owned(), message))
             }
             Some(Err(stop)) => Some(match stop.describe() {
                 Some((reason, message)) => (reason.to_owned(), message),

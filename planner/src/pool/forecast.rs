@@ -144,7 +144,7 @@ impl World {
             }
             (Action::Release { id }, _) => self.seen.pool_machines.retain(|record| record.instance_id != *id),
             (Action::SetReplicas { replicas }, _) => self.spec.replicas = Some(*replicas),
-            (Action::ApplyLatestModel { .. }, _) | (_, None) => {}
+            (Action::ApplyLatestModel { .. } | Action::ForceDeletes { .. }, _) | (_, None) => {}
         }
     }
 

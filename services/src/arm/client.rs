@@ -5,14 +5,15 @@ use capvmss_api::conditions::reason;
 use jiff::Timestamp;
 use reqwest::Method;
 use reqwest::header::{HeaderMap, IF_MATCH, IF_NONE_MATCH};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
 use super::budget::Budget;
 use super::pause::Pauses;
-use super::{Class, Error, Resource, ResourceId, redact};
+use super::redact::Secrets;
+use super::{Class, Error, Resource, ResourceId};
 use crate::credentials::{Credential, root_cause};
 use crate::held::HeldWrites;
 
@@ -29,6 +30,7 @@ pub struct Arm {
     shared: Arc<Shared>,
     operation_timeout: Duration,
     held: Option<Arc<HeldWrites>>,
+    secrets: Secrets,
 }
 
 /// What all clients know of Azure's throttling.
@@ -87,7 +89,7 @@ impl Arm {
         shared: Arc<Shared>,
         operation_timeout: Duration,
     ) -> Self {
-        Self { http, endpoint, credential, shared, operation_timeout, held: None }
+        Self { http, endpoint, credential, shared, operation_timeout, held: None, secrets: Secrets::default() }
     }
 
     /// When an operation that starts `now` is no longer waited for.
@@ -98,6 +100,13 @@ impl Arm {
     /// With `held`, the client sends no write.
     pub(crate) fn holding_back(self, held: Option<Arc<HeldWrites>>) -> Self {
         Self { held, ..self }
+    }
+
+    /// Keeps the protected settings of `spec` out of the messages of all replies. An operation or an extension may
+    /// quote them long after the request.
+    #[must_use]
+    pub fn hiding_secrets_of(self, spec: &impl Serialize) -> Self {
+        Self { secrets: self.secrets.and_those_in(&serde_json::to_value(spec).unwrap_or_default()), ..self }
     }
 
     /// How many instances can be worked on now, with room left for everything else in the subscription.
@@ -171,11 +180,7 @@ impl Arm {
         if let Some(held) = &self.held {
             return Ok(held.hold(&write.method, &write.url, write.body.as_ref()));
         }
-        let mut reply = self.send(&write.method, &write.url, write.body.as_ref(), &write.precondition).await?;
-        if let Some(sent) = write.body.as_ref().filter(|_| reply.status >= 400) {
-            reply.body = redact::quoted_secrets(&reply.body, sent);
-        }
-        Ok(reply)
+        self.send(&write.method, &write.url, write.body.as_ref(), &write.precondition).await
     }
 
     pub fn is_own_origin(&self, url: &Url) -> bool {
@@ -239,6 +244,10 @@ impl Arm {
                 return Err(too_large());
             }
             reply.body.extend_from_slice(&chunk);
+        }
+        match body {
+            Some(sent) => self.secrets.and_those_in(sent).remove_from(&mut reply.body),
+            None => self.secrets.remove_from(&mut reply.body),
         }
         self.shared.budget.note(method, url, &reply);
         self.shared.pauses.note(method, url, &reply);

@@ -8,23 +8,77 @@ const MIN_BLOB_CHARS: usize = 100;
 /// Shorter values, such as `true`, would be found in any sentence.
 const MIN_SECRET_CHARS: usize = 6;
 const SECRET_FIELDS: [&str; 3] = ["customData", "adminPassword", "protectedSettings"];
+const REMOVED: &str = "[data removed]";
+/// Some of Azure's services escape these in JSON, and we do not.
+const NEEDLESS_ESCAPES: [(&str, &str); 8] = [
+    ("\\/", "/"),
+    ("\\u0026", "&"),
+    ("\\u0027", "'"),
+    ("\\u002B", "+"),
+    ("\\u003c", "<"),
+    ("\\u003C", "<"),
+    ("\\u003e", ">"),
+    ("\\u003E", ">"),
+];
 
-/// A refusal without the secret values of the request that was `sent`.
-pub fn quoted_secrets(reply: &[u8], sent: &Value) -> Vec<u8> {
-    let mut secrets = Vec::new();
-    collect(sent, false, &mut secrets);
-    let deployment = &sent["properties"];
-    for (name, declared) in deployment["template"]["parameters"].as_object().into_iter().flatten() {
-        let is_secure = declared["type"].as_str().is_some_and(|type_| type_.starts_with("secure"));
-        collect(&deployment["parameters"][name], is_secure, &mut secrets);
+/// Values that no message may hold, the longest first, as one may contain another. It has no `Debug`.
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    /// Adds those of a request's body or of a spec.
+    #[must_use]
+    pub fn and_those_in(&self, document: &Value) -> Self {
+        let mut found = Vec::new();
+        collect(document, false, &mut found);
+        let deployment = &document["properties"];
+        for (name, declared) in deployment["template"]["parameters"].as_object().into_iter().flatten() {
+            let is_secure = declared["type"].as_str().is_some_and(|type_| type_.starts_with("secure"));
+            collect(&deployment["parameters"][name], is_secure, &mut found);
+        }
+        // A message may quote JSON, and be quoted in JSON itself.
+        let forms = found
+            .into_iter()
+            .flat_map(|it| [escaped(&escaped(it)), escaped(it), it.to_owned()])
+            .map(|it| unescaped(&it));
+        let mut all: Vec<String> = self.0.iter().cloned().chain(forms).collect();
+        all.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+        all.dedup();
+        Self(all)
     }
-    let mut reply = String::from_utf8_lossy(reply).into_owned();
-    for secret in secrets {
-        // A message is JSON text, and may itself quote JSON.
-        let once = escaped(secret);
-        reply = reply.replace(&escaped(&once), "[data removed]").replace(&once, "[data removed]");
+
+    /// Changes only a reply's messages, since a secret setting may also be a resource's name.
+    pub fn remove_from(&self, reply: &mut Vec<u8>) {
+        if !self.0.is_empty()
+            && let Ok(mut tree) = serde_json::from_slice(reply)
+            && self.remove_below(&mut tree, false)
+        {
+            *reply = tree.to_string().into_bytes();
+        }
     }
-    reply.into_bytes()
+
+    /// Returns whether it found any.
+    fn remove_below(&self, node: &mut Value, is_message: bool) -> bool {
+        match node {
+            Value::String(text) if is_message => {
+                let cleaned = self.0.iter().fold(unescaped(text), |text, secret| text.replace(secret, REMOVED));
+                let is_found = cleaned.contains(REMOVED);
+                if is_found {
+                    *text = cleaned;
+                }
+                is_found
+            }
+            Value::Array(items) => items.iter_mut().fold(false, |any, item| self.remove_below(item, is_message) | any),
+            Value::Object(members) => members.iter_mut().fold(false, |any, (name, member)| {
+                self.remove_below(member, name.to_lowercase().ends_with("message")) | any
+            }),
+            _ => false,
+        }
+    }
+}
+
+fn unescaped(text: &str) -> String {
+    NEEDLESS_ESCAPES.iter().fold(text.to_owned(), |text, (escape, plain)| text.replace(escape, plain))
 }
 
 fn escaped(text: &str) -> String {
@@ -52,11 +106,35 @@ pub fn scrub(message: &str) -> String {
         Some((url, _)) if url.contains("://") => format!("{url}?[query removed]"),
         // A resource ID has dots or hyphens between runs of such characters.
         _ if word.split(|c| !is_encoded(c)).any(|run| run.len() >= MIN_BLOB_CHARS && !run.contains("/providers/")) => {
-            "[data removed]".to_owned()
+            REMOVED.to_owned()
         }
         _ => word.to_owned(),
     });
     let mut message = words.collect::<Vec<_>>().join(" ");
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
     message
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_secret_goes_whole_however_it_is_quoted_and_only_from_messages() {
+        let settings = json!({"account": "mystore1", "command": "mount mystore1 -p 'hunter2' && echo \"a/b\""});
+        let secrets = Secrets::default().and_those_in(&json!({"protectedSettings": settings}));
+        let as_json = settings.to_string().replace('\'', "\\u0027").replace('&', "\\u0026").replace('/', "\\/");
+        for message in
+            [settings["command"].clone(), json!(as_json), json!(json!({"message": settings.to_string()}).to_string())]
+        {
+            let mut reply = json!({"name": "mystore1", "statuses": [{"message": message}]}).to_string().into_bytes();
+            secrets.remove_from(&mut reply);
+            let reply: Value = serde_json::from_slice(&reply).unwrap();
+            let message = reply["statuses"][0]["message"].as_str().unwrap();
+            assert!(message.contains(REMOVED) && !message.contains("hunter2"), "{message}");
+            assert_eq!(reply["name"], "mystore1");
+        }
+    }
 }

@@ -12,7 +12,7 @@ pub enum Effect {
     Create,
     Update,
     Restart,
-    /// A reference leads to another resource, or a DNS name changes.
+    /// A reference leads to another resource, or an address, port or DNS name changes.
     Replace,
     /// A resource, an instance, or an entry such as a rule.
     Delete,
@@ -26,6 +26,10 @@ impl Effect {
 
 /// References by which a subnet filters and routes its traffic.
 const ATTACHMENTS: [&str; 3] = ["natGateway", "networkSecurityGroup", "routeTable"];
+
+/// Values by which others reach a resource.
+const ADDRESSES: [&str; 6] =
+    ["privateIPAddress", "frontendPort", "addressPrefix", "addressPrefixes", "aRecords", "aaaaRecords"];
 
 pub(super) fn of_action(action: &str) -> Effect {
     match action {
@@ -85,7 +89,16 @@ fn compare(path: &str, before: &Value, after: &Value, changes: &mut Vec<(Effect,
                 changes.push((Effect::Replace, path.to_owned()));
             }
         }
-        _ if before != after => changes.push((Effect::Update, path.to_owned())),
+        _ if before != after => {
+            let name = path.rsplit('.').next().unwrap_or_default();
+            let only_adds = before.as_array().zip(after.as_array());
+            let only_adds =
+                before.is_null() || only_adds.is_some_and(|(old, new)| old.iter().all(|it| new.contains(it)));
+            // A new gateway gives a subnet another public address.
+            let moves =
+                (ADDRESSES.iter().any(|it| it.eq_ignore_ascii_case(name)) && !only_adds) || name == "natGateway";
+            changes.push((if moves { Effect::Replace } else { Effect::Update }, path.to_owned()));
+        }
         _ => {}
     }
 }
@@ -132,6 +145,16 @@ mod tests {
         assert_eq!(judged(address("/a"), address("/b")), (Effect::Replace, vec!["publicIPAddress.id".into()]));
         let label = |label: &str| json!({"dnsSettings": {"domainNameLabel": label}});
         assert_eq!(judged(label("a"), label("b")).0, Effect::Replace);
+        for (name, before, after, effect) in [
+            ("privateIPAddress", json!("10.0.0.1"), json!("10.0.0.2"), Effect::Replace),
+            ("frontendPort", json!(6443), json!(443), Effect::Replace),
+            ("addressPrefixes", json!(["a", "b"]), json!(["a"]), Effect::Replace),
+            ("addressPrefixes", json!(["a"]), json!(["a", "b"]), Effect::Update),
+            ("natGateway", json!(null), json!({"id": "/a"}), Effect::Replace),
+            ("idleTimeoutInMinutes", json!(4), json!(5), Effect::Update),
+        ] {
+            assert_eq!(judged(json!({name: before}), json!({name: after})).0, effect, "{name}");
+        }
     }
 
     #[test]

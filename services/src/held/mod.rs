@@ -139,7 +139,9 @@ impl State {
             Some(before) => effect::of_change(method, key, before, &after),
         };
         self.written.insert(target.to_owned(), Some(after));
-        effect
+        // An extension runs whenever it is written, and its script may do anything to a VM that is in service.
+        let is_on_live_vm = key.rsplit_once("/extensions/").is_some_and(|(vm, _)| self.read.contains_key(vm));
+        if is_on_live_vm && target == key { (Effect::Restart, vec!["runs the extension".to_owned()]) } else { effect }
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Instance {
     pub power_state: String,
     /// Whether Azure says so. It does not for a Flexible set.
     pub has_latest_model: Option<bool>,
-    /// A hash of what a new model would restart it for.
+    /// A hash of what a new model would restart it for, or take from it.
     pub(super) hardware: String,
 }
 
@@ -67,7 +67,7 @@ impl TryFrom<Resource> for Instance {
             power_state: power_states(&instance).next().unwrap_or_default().to_owned(),
             is_stopped: stopped_as(&instance).is_some(),
             has_latest_model: instance.at("/properties/latestModelApplied").as_bool(),
-            hardware: hardware(size, instance.at("/properties/storageProfile/imageReference")),
+            hardware: hardware(size, instance.at("/properties/storageProfile")),
         })
     }
 }
@@ -82,9 +82,12 @@ impl Instance {
     }
 }
 
-pub(super) fn hardware(size: &str, image: &serde_json::Value) -> String {
-    let image = super::vm_profile::image_of(image, false);
-    json::digest(&json::compact(&(size, image)).to_string().to_lowercase())
+pub(super) fn hardware(size: &str, storage: &serde_json::Value) -> String {
+    let image = super::vm_profile::image_of(&storage["imageReference"], false);
+    // Volumes that Pods brought are attached, and no part of a model.
+    let disks = storage["dataDisks"].as_array().into_iter().flatten().filter(|disk| disk["createOption"] != "Attach");
+    let luns: std::collections::BTreeSet<_> = disks.map(|disk| disk["lun"].as_u64()).collect();
+    json::digest(&json::compact(&(size, image, luns)).to_string().to_lowercase())
 }
 
 /// Why a VM does not run, by its instance view. A missing power state is no sign of trouble.

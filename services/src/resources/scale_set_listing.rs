@@ -49,7 +49,7 @@ impl Observed {
         vm_profile::image_of(&self.set.at(PROFILE)["storageProfile"]["imageReference"], has_plan)
     }
 
-    /// How many instances have another size or image than the model. The Go provider replaces none for its size.
+    /// How many instances have another size, image or data disks than the model. The Go provider replaces none for its size.
     pub fn instances_unlike_model(&self) -> usize {
         let hardware = self.hardware();
         self.instances.values().filter(|instance| instance.hardware != hardware).count()
@@ -64,15 +64,15 @@ impl Observed {
         self.set.at("/identity/principalId").as_str().filter(|principal| !principal.is_empty())
     }
 
-    /// Tells the instances that may be on an older model and have the latest one's size and image. One that was
-    /// adopted with another would be restarted or reimaged by it.
+    /// Tells the instances that may be on an older model and have the latest one's size, image and data disks. One
+    /// that was adopted with others would be restarted or reimaged by it, or lose a disk.
     pub fn can_take_latest_model(&self) -> impl Fn(&Instance) -> bool + use<> {
         let hardware = self.hardware();
         move |instance| instance.has_latest_model != Some(true) && instance.hardware == hardware
     }
 
     fn hardware(&self) -> String {
-        instance::hardware(self.set.text("/sku/name"), &self.set.at(PROFILE)["storageProfile"]["imageReference"])
+        instance::hardware(self.set.text("/sku/name"), &self.set.at(PROFILE)["storageProfile"])
     }
 
     fn tag(&self, name: &str) -> Option<String> {

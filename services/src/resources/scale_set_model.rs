@@ -295,7 +295,8 @@ impl Model {
             note += &format!(". It differs from the spec in {}, until the next rollout", fields.join(", "));
         }
         if unlike > 0 {
-            note += &format!(". {unlike} of its instances keep another size or image until they are replaced");
+            note +=
+                &format!(". {unlike} of its instances keep another size, image or data disks until they are replaced");
         }
         note
     }

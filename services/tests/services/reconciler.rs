@@ -112,6 +112,18 @@ async fn a_token_is_only_a_cache() {
 }
 
 #[tokio::test]
+async fn a_resource_that_is_deleted_before_a_read_shows_it_is_not_left_behind() {
+    let rig = Rig::start().await;
+    rig.make(&rig.group()).await;
+    let table = RouteTable { home: &rig.home, id: rig.id("routeTables", "routes") };
+    let lag = rig.sim.add_fault(Fault::lagging_reads("routeTables", 3_600_000));
+    assert!(matches!(table.reconcile(&rig.reconciler()).await, Ok(Progress::Pending { .. })));
+    until(async || table.delete(&rig.reconciler()).await == Ok(Progress::Done(()))).await;
+    assert!(rig.sim.fired(lag) > 0);
+    assert_eq!((rig.sim.resource(&table.id().to_string()), rig.operations.to_vec()), (None, vec![]));
+}
+
+#[tokio::test]
 async fn a_late_failure_is_reported_and_then_retried() {
     let rig = Rig::start().await;
     rig.make(&rig.group()).await;

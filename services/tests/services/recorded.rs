@@ -233,12 +233,13 @@ async fn the_recorded_quotas_are_read() {
 }
 
 #[test]
-fn the_recorded_steps_of_deployments_have_a_state() {
+fn the_recorded_steps_of_deployments_count_as_ended() {
     let Some(recordings) = RECORDINGS.as_deref() else { return };
     let steps = bodies(recordings, |type_| type_.ends_with("deployments/operations"));
     assert!(!steps.is_empty());
     for (place, step) in steps {
-        let step: Resource = serde_json::from_value(step).unwrap();
-        assert_eq!(step.state() == State::Succeeded, step.provisioning_state() == "Succeeded", "{place}");
+        // Each was recorded after its deployment had ended, so none may hold up a deletion.
+        let state = step["properties"]["provisioningState"].as_str().unwrap();
+        assert_ne!(State::of(state), State::Running, "{place}");
     }
 }

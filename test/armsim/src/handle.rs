@@ -134,6 +134,11 @@ impl ArmSim {
         }));
     }
 
+    /// The effects that were chosen so and then carried out.
+    pub fn intercepted(&self) -> Vec<Effect> {
+        self.world.lock().journal.intercepted.clone()
+    }
+
     /// How many requests each throttling policy has refused.
     pub fn throttled(&self) -> BTreeMap<String, u64> {
         self.world.lock().throttle.refused.clone()

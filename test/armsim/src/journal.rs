@@ -65,7 +65,7 @@ pub struct VmEvent {
     pub node_name: String,
     /// For `DeleteAccepted`: the Node at that moment, if there was one.
     pub node: Option<NodeState>,
-    /// For `JoinRefused`: why.
+    /// For `JoinRefused`: why. For `DeleteAccepted`: why its Node could not be read.
     pub reason: Option<String>,
 }
 
@@ -74,6 +74,8 @@ pub struct Journal {
     pub requests: Vec<RequestRecord>,
     pub writes: Vec<WriteRecord>,
     pub vm_events: Vec<VmEvent>,
+    /// The interceptor's effects on requests that got past sign-in and throttling.
+    pub intercepted: Vec<crate::Effect>,
 }
 
 impl Journal {

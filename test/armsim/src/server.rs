@@ -119,8 +119,12 @@ async fn serve_arm(Shared { sim, kubelet }: &Shared, request: &Request) -> Respo
     // Look at the Nodes before replying, so that nothing the caller does next can change the record.
     if let Some(kubelet) = kubelet {
         for (index, event) in deletions {
-            let node = kubelet.inspect(&event).await.ok().flatten();
-            sim.world.lock().journal.vm_events[index].node = node;
+            let node = kubelet.inspect(&event).await;
+            let recorded = &mut sim.world.lock().journal.vm_events[index];
+            match node {
+                Ok(node) => recorded.node = node,
+                Err(error) => recorded.reason = Some(format!("{error:#}")),
+            }
         }
     }
     if !latency.is_zero() {

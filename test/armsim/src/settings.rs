@@ -53,7 +53,7 @@ pub struct Settings {
     pub direct_delete_keeps_capacity: bool,
     /// A forced batch delete takes instances that are being deleted already.
     pub forced_delete_takes_deleting: bool,
-    /// An empty list or `false` in the PUT of a scale set leaves the old value.
+    /// An empty list, `false` or the identity type `None` in the PUT of a scale set leaves the old value.
     pub empty_values_are_ignored: bool,
     /// A Linux computer name prefix may have 15 characters, and not 58.
     pub short_linux_prefix: bool,

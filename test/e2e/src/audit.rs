@@ -48,7 +48,7 @@ impl Audit {
         }
         let set_deleted = writes.iter().any(|write| write.method == "DELETE" && write.path.ends_with(&set));
         let batches = writes.iter().filter(|write| write.path.ends_with(&format!("{set}/delete")));
-        let mut named: BTreeSet<&str> = batches.flat_map(|write| items(&write.body["instanceIds"])).map(text).collect();
+        let mut named: Vec<&str> = batches.flat_map(|write| items(&write.body["instanceIds"])).map(text).collect();
         let single = writes.iter().filter(|write| write.method == "DELETE" && is_instance(set_name, &write.path));
         named.extend(single.filter_map(|write| write.path.rsplit('/').next()));
         for event in events.iter().filter(|event| {
@@ -58,8 +58,10 @@ impl Audit {
             ensure!(event.kind != VmEventKind::Reimaged, "an instance was reimaged: {event:?}");
             if event.kind == VmEventKind::DeleteAccepted {
                 let id = event.provider_id.rsplit('/').next().unwrap_or_default();
-                ensure!(named.contains(id) || set_deleted, "an instance was removed without being named: {event:?}");
-                let drained = event.node.is_none_or(|node| node.cordoned && node.pods == 0);
+                // Azure may use an ID again, so a request excuses one removal only.
+                let request = named.iter().position(|named| *named == id).map(|index| named.swap_remove(index));
+                ensure!(request.is_some() || set_deleted, "an instance was removed without being named: {event:?}");
+                let drained = event.reason.is_none() && event.node.is_none_or(|node| node.cordoned && node.pods == 0);
                 ensure!(drained || !self.expects_drains, "an instance was removed undrained: {event:?}");
             }
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::audit::{Audit, is_instance};
 use crate::{Manifests, Objects, condition, items, text};
 
-const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 const KINDS: [&str; 11] = [
     "Cluster",
     "Machine",

@@ -6,7 +6,7 @@ mod manifests;
 mod objects;
 mod schemas;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, PATIENCE};
 pub use manifests::{Manifests, merge};
 pub use objects::{Objects, condition, items, text};
 pub use schemas::check_write;

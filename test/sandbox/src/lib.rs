@@ -121,6 +121,11 @@ impl Sandbox {
         self.workspace.processes.run(program, args, stdin, &env).await
     }
 
+    /// A program with the sandbox's variables, for when its exit status or its output as it runs matters.
+    pub fn command(&self, program: &str) -> Result<tokio::process::Command> {
+        Ok(self.workspace.processes.command(program, &self.env)?.into())
+    }
+
     pub async fn kubectl(&self, args: &[&str]) -> Result<String> {
         self.run("kubectl", args, "", &[]).await
     }

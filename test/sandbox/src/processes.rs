@@ -75,7 +75,7 @@ impl Processes {
         Ok(self.watchdog.id().try_into()?)
     }
 
-    fn command(&self, program: impl AsRef<OsStr>, env: &BTreeMap<String, String>) -> Result<Command> {
+    pub fn command(&self, program: impl AsRef<OsStr>, env: &BTreeMap<String, String>) -> Result<Command> {
         let mut command = Command::new(program);
         let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         command.env_clear().envs(GO_SETTINGS).envs(inherited).envs(env).process_group(self.group()?);

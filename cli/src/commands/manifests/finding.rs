@@ -42,8 +42,13 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = self.line.map_or_else(|| self.file.clone(), |line| format!("{}:{line}", self.file));
         let object = format!("{} {}", self.kind, self.name);
-        let parts =
-            [&place, if self.is_error() { "error" } else { "warning" }, object.trim(), &self.field, &self.message];
+        let parts = [
+            place.as_str(),
+            if self.is_error() { "error" } else { "warning" },
+            object.trim(),
+            &self.field,
+            &self.message,
+        ];
         f.write_str(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
     }
 }

@@ -79,6 +79,7 @@ impl Flags {
             watch_filter: None,
             sync_period: Duration::from_mins(10),
             concurrency: 1,
+            concurrency_by_kind: Default::default(),
             default_subscription: self.azure.subscription.clone().unwrap_or_default(),
             repair_grace: Duration::from_mins(5),
             join_timeout: Duration::from_mins(20),

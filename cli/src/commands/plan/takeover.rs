@@ -34,7 +34,7 @@ pub async fn run(flags: &Flags) -> Result<bool> {
     };
     let outcome = flags.preview(client)?.run(&extent).await.map_err(kubernetes::explain)?;
     ensure!(
-        !outcome.objects.is_empty(),
+        outcome.objects.iter().any(|object| object.kind == "AzureCluster"),
         "there is no AzureCluster to take over; check --context, --namespace and --cluster"
     );
 

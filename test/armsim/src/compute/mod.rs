@@ -102,6 +102,9 @@ fn merged(
     }
     if existing.is_some() && !is_patch && address.kind == Kind::ScaleSet && world.settings.empty_values_are_ignored {
         drop_empty_values(&mut given["properties"], resource.properties());
+        if given["identity"]["type"] == "None" {
+            given["identity"] = existing.map(|existing| existing.body["identity"].clone()).unwrap_or_default();
+        }
     }
     merge(&mut resource.body, &given);
     drop_nulls(&mut resource.body);

@@ -67,7 +67,8 @@ async fn a_leader_that_cannot_renew_stops_before_the_next_starts(
     next: &Manager<'_>,
 ) -> Result<()> {
     cluster.sandbox.proxy()?.intercept(|_, path, body| {
-        let is_its_renewal = path.contains("/leases/") && String::from_utf8_lossy(body).contains(r#"Identity":"third_"#);
+        let is_its_renewal =
+            path.contains("/leases/") && String::from_utf8_lossy(body).contains(r#"Identity":"third_"#);
         if is_its_renewal { Fate::Refuse } else { Fate::Pass }
     });
     cluster.until("the next manager leads", async || is_leader(next).await).await?;
@@ -82,7 +83,10 @@ async fn a_leader_that_cannot_renew_stops_before_the_next_starts(
     Ok(())
 }
 
-async fn sigterm_saves_the_write_in_flight_and_frees_the_lease(cluster: &Cluster<'_>, leader: &Manager<'_>) -> Result<()> {
+async fn sigterm_saves_the_write_in_flight_and_frees_the_lease(
+    cluster: &Cluster<'_>,
+    leader: &Manager<'_>,
+) -> Result<()> {
     let azure = cluster.sandbox.armsim();
     cluster.settled(3).await?;
     let (growth, writes) = (azure.add_fault(Fault::hold("PATCH", SET)), azure.writes().len());

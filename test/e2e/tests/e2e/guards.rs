@@ -6,6 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::support::*;
 
 const RECORD: &str = "capvmss.infrastructure.cluster.x-k8s.io/record";
+const LAUNCH: &str = "capvmss.infrastructure.cluster.x-k8s.io/launch";
+const WITH_ROLE: &str = "test-with-role";
+const POOL_WITH_ROLE: &str = "test-pool-with-role";
 const MARK: &str = "PLANTED";
 
 #[tokio::test(flavor = "multi_thread")]
@@ -15,8 +18,9 @@ async fn limits_are_named_tenants_are_kept_apart_and_no_secret_shows() -> Result
     let (victim, tenant) = (Cluster::new(&sandbox, "default", "test"), Cluster::new(&sandbox, "tenant", "other"));
     victim.apply(&victim.flavor("flexible", 1).await?).await?;
     victim.settled(1).await?;
+    add_identities(&victim).await?;
     // The worst case: both have rights in one resource group.
-    let mut manifests = tenant.flavor("flexible", 1).await?;
+    let mut manifests = tenant.flavor("placement", 1).await?;
     manifests
         .edit("AzureCluster", &json!({"spec": {"resourceGroup": "test", "networkSpec": {"vnet": {"name": "other"}}}}));
     tenant.apply(&manifests).await?;
@@ -25,6 +29,16 @@ async fn limits_are_named_tenants_are_kept_apart_and_no_secret_shows() -> Result
     each_limit_is_refused_by_name_before_any_write(&tenant).await?;
     no_forged_object_deletes_another_clusters_vm(&victim, &tenant).await?;
     no_planted_secret_shows(&victim).await
+}
+
+/// A machine and a pool that each have a role assignment, which no tag protects.
+async fn add_identities(cluster: &Cluster<'_>) -> Result<()> {
+    add_machine(cluster, WITH_ROLE, &json!({"identity": "SystemAssigned"})).await?;
+    let mut pool = Manifests(extra_pool(cluster, POOL_WITH_ROLE, 0).into());
+    pool.edit("AzureMachinePool", &json!({"spec": {"identity": "SystemAssigned"}}));
+    cluster.apply(&pool).await?;
+    cluster.reason("AzureMachine", WITH_ROLE, "Ready", "Ready").await?;
+    cluster.reason("AzureMachinePool", POOL_WITH_ROLE, "Ready", "Ready").await.map(drop)
 }
 
 async fn each_limit_is_refused_by_name_before_any_write(cluster: &Cluster<'_>) -> Result<()> {
@@ -70,17 +84,29 @@ async fn no_forged_object_deletes_another_clusters_vm(victim: &Cluster<'_>, tena
     let azure = victim.sandbox.armsim();
     let of_victim = || {
         let mut resources = azure.resources();
-        resources.retain(|resource| text(&resource["name"]).starts_with("test-"));
+        resources.retain(|it| text(&it["name"]).starts_with("test-") || text(&it["id"]).contains("/roleAssignments/"));
         resources
     };
+    // As the Go provider leaves the instances of a Flexible set.
+    let tags = format!(
+        "{}/providers/Microsoft.Resources/tags/default?api-version=2021-04-01",
+        text(&victim.instances()[0]["id"])
+    );
+    let owner = json!({"capvmss-owner": victim.instances()[0]["tags"]["capvmss-owner"]});
+    azure.outside("PATCH", &tags, Some(&json!({"operation": "Delete", "properties": {"tags": owner}})))?;
+    let namesake = json!({"sigs.k8s.io_cluster-api-provider-azure_cluster_other": "owned"});
+    azure.outside("PATCH", &tags, Some(&json!({"operation": "Merge", "properties": {"tags": namesake}})))?;
     let (before, instance) = (of_victim(), provider_ids(victim).await?.remove(0));
-    let (machine, instance_name) = (control_plane(victim).await?, instance.rsplit('/').next().unwrap());
+    let (machine, instance_name) =
+        (victim.objects.get("AzureMachine", WITH_ROLE).await?, instance.rsplit('/').next().unwrap());
     let objects = &tenant.objects;
     let forge = async |kind: &str, name: &str, finalizer: &str, record: &Value, spec: Value| {
         let labels = json!({"cluster.x-k8s.io/cluster-name": tenant.name,
             "azuremachinepool.infrastructure.cluster.x-k8s.io/machine-pool": tenant.pool});
-        let metadata =
-            json!({"name": name, "labels": labels, "finalizers": [finalizer], "annotations": {RECORD: record}});
+        let launch = json!({"size": "Standard_D2s_v3", "priority": "Regular", "stage": "Abandoned", "tags": "",
+            "started": "2026-01-01T00:00:00Z", "interfaces": 1, "disks": [], "adopted": false});
+        let annotations = json!({RECORD: record, LAUNCH: launch.to_string()});
+        let metadata = json!({"name": name, "labels": labels, "finalizers": [finalizer], "annotations": annotations});
         let api_version = "infrastructure.cluster.x-k8s.io/v1beta1";
         objects.create(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})).await?;
         objects.delete(kind, name).await
@@ -90,13 +116,17 @@ async fn no_forged_object_deletes_another_clusters_vm(victim: &Cluster<'_>, tena
     };
 
     // Copies of the victim's objects, with its names, provider IDs and records.
-    let pool = victim.azure_pool().await?;
+    let pool = victim.objects.get("AzureMachinePool", POOL_WITH_ROLE).await?;
     for (kind, object) in [("AzureMachine", &machine), ("AzureMachinePool", &pool)] {
         let (finalizer, record) =
             (text(&object["metadata"]["finalizers"][0]), &object["metadata"]["annotations"][RECORD]);
         forge(kind, name(object), finalizer, record, object["spec"].clone()).await?;
         gone(kind, name(object)).await?;
     }
+    let mut spec = machine["spec"].clone();
+    spec["providerID"] = json!(instance);
+    forge("AzureMachine", "instance", text(&machine["metadata"]["finalizers"][0]), &json!("{}"), spec).await?;
+    gone("AzureMachine", "instance").await?;
     // A member of the tenant's own pool that names the victim's VM.
     let member = format!("{}-{}", tenant.pool, instance_name.replace('_', "-"));
     let spec = json!({"providerID": instance, "instanceID": instance_name});
@@ -105,6 +135,7 @@ async fn no_forged_object_deletes_another_clusters_vm(victim: &Cluster<'_>, tena
     listings(tenant, 2).await?;
     objects.delete("MachinePool", &tenant.pool).await?;
     gone("AzureMachinePool", &tenant.pool).await?;
+    assert_eq!(before.iter().filter(|it| text(&it["id"]).contains("/roleAssignments/")).count(), 2);
     assert_eq!(of_victim(), before);
     Ok(())
 }
@@ -140,14 +171,20 @@ async fn no_planted_secret_shows(cluster: &Cluster<'_>) -> Result<()> {
         add_machine(cluster, &name, &json!({"provisioning": way, "vmExtensions": extension})).await?;
         shown.push(cluster.reason("AzureMachine", &name, "Ready", "Quoted").await?);
     }
+    // Or it accepts the write, and quotes the setting when the operation fails.
+    azure.intercept(|_, _, _, _| None);
+    azure.add_fault(Fault::late_failure("PUT", "/test-late/extensions/", "Late", &format!("echo \"{MARK}-setting\"")));
+    add_machine(cluster, "test-late", &json!({"vmExtensions": extension})).await?;
+    shown.push(cluster.reason("AzureMachine", "test-late", "Ready", "Late").await?);
 
     for kind in ["AzureCluster", "AzureMachine", "AzureMachinePool", "AzureMachinePoolMachine", "Machine"] {
         shown.extend(objects.list(kind, "").await?.iter().map(|object| object["status"]["conditions"].to_string()));
     }
     shown.extend(objects.list("Event", "").await?.iter().map(Value::to_string));
     shown.push(std::fs::read_to_string(sandbox.manager_log())?);
+    shown.push(sandbox.manager().metrics().await?);
     let shown = shown.join("\n");
-    assert_mentions(&shown, &["Azure read", "/operations/", "[data removed]"]);
+    assert_mentions(&shown, &["Azure read", "/operations/", "[data removed]", "capvmss_azure_requests_total{"]);
 
     let join_data = objects.get("Secret", &cluster.pool).await?["data"]["value"].clone();
     let config = objects.get("KubeadmConfig", &cluster.pool).await?;

@@ -34,6 +34,17 @@ pub fn output(program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> String {
     stdout.into_owned()
 }
 
+/// Runs `capvmss` in a sandbox, and returns its exit code and all that it printed.
+pub async fn capvmss(sandbox: &Sandbox, args: &[&str]) -> Result<(i32, String)> {
+    let Output { status, stdout, stderr } = sandbox.command("capvmss")?.args(args).output().await?;
+    Ok((status.code().unwrap(), String::from_utf8([stdout, stderr].concat())?))
+}
+
+pub async fn capvmss_json(sandbox: &Sandbox, args: &[&str]) -> Result<(i32, Value)> {
+    let (code, printed) = capvmss(sandbox, &[args, &["--output=json"]].concat()).await?;
+    Ok((code, anyhow::Context::context(serde_json::from_str(&printed), printed)?))
+}
+
 /// The path of a program that `install.sh` knows by its own name.
 pub fn tool(name: &str) -> String {
     format!("{}/bin/{name}", output(checkout().join("test/tools/install.sh"), &[name]).trim())

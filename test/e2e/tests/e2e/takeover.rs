@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use sha2::{Digest, Sha256};
 
 use crate::capz::{self, Case, GrowingPool, Recordings, Request, StandIn, guide};
+use crate::operating::{capvmss, capvmss_json};
 use crate::support::*;
 
 /// The cases that a run without `SOAK` takes over, beside the growing pool.
@@ -27,9 +28,11 @@ struct Counts {
 /// `SOAK=1` takes over every case, `SEED` picks another sample, and `CASES` names some.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_go_providers_clusters_are_taken_over_with_nothing_but_tags_and_all_of_them_in_a_soak() -> Result<()> {
+    let is_soak = std::env::var_os("SOAK").is_some();
+    ensure!(!is_soak || std::env::var_os("CONFORMANCE_DATA").is_some(), "a soak needs CONFORMANCE_DATA");
     let Some(data) = conformance_data("taking over from the Go provider") else { return Ok(()) };
     let mut names = Recordings::names(&data)?;
-    if std::env::var("SOAK").is_ok_and(|soak| soak == "1") {
+    if is_soak {
         let mut counts = Counts::default();
         for batch in names.chunks(CLUSTERS_AT_ONCE) {
             take_over(&data, batch, Pool::None, &mut counts).await?;
@@ -71,12 +74,17 @@ async fn take_over(data: &Path, names: &[String], pool: Pool, counts: &mut Count
         cases.push(growing.case(&recordings).await?);
     }
     StandIn::build(&recordings, &mut cases).await?;
+    if let Some(case) = cases.last().filter(|_| growing.is_some()) {
+        preview_warns_of_a_deletion(&recordings, case).await?;
+        preview_warns_of_a_new_dns_name(sandbox, case).await?;
+    }
     if let Some(growing) = &mut growing {
         growing.begin(&recordings, cases.last_mut().unwrap()).await?;
     }
 
     // Here the Go provider's CRDs, objects and Azure resources exist, and nothing of ours does.
     let before = Snapshot::take(&recordings).await?;
+    let previewed = preview(&recordings, growing.is_some()).await?;
     migrate(sandbox).await?;
     if let Some(growing) = &growing {
         finish_growth(sandbox, cases.last().unwrap(), growing).await?;
@@ -89,6 +97,10 @@ async fn take_over(data: &Path, names: &[String], pool: Pool, counts: &mut Count
     let mut harm = before.harm_in(&after, growing.as_ref());
     harm.extend(writes.iter().filter(|write| !only_adds_tags(write)).map(|write| format!("{write:?}")));
     ensure!(harm.is_empty(), "the takeover did more than add tags:\n{}", harm.join("\n"));
+    let mut made: Vec<String> = writes.iter().map(|write| format!("{} {}", write.method, write.path)).collect();
+    made.retain(|write| growing.is_none() || !write.contains(&format!("{SET}{}-", GrowingPool::CLUSTER)));
+    made.sort();
+    assert_eq!(previewed, made);
     counts.clusters += cases.len();
     counts.resources += before.resources.len() - empty.len();
     counts.vms += before.resources.values().filter(|resource| resource["properties"]["vmId"].is_string()).count();
@@ -124,6 +136,70 @@ async fn all(cases: impl Iterator<Item = impl Future<Output = Result<()>>>) -> R
     }
     ensure!(errors.is_empty(), "{}", errors.join("\n\n"));
     Ok(())
+}
+
+/// The writes that `plan --takeover` lists. It cannot know those of a pool that Azure is still at work on.
+async fn preview(recordings: &Recordings, has_growing_pool: bool) -> Result<Vec<String>> {
+    let sandbox = &recordings.sandbox;
+    let before = (sandbox.armsim().writes().len(), versions(sandbox).await?);
+    let (code, plan) = capvmss_json(sandbox, &["plan", "--takeover", "--wait=0"]).await?;
+    assert_eq!((sandbox.armsim().writes().len(), versions(sandbox).await?), before);
+
+    let unknown = i32::from(has_growing_pool);
+    let verdict = (code, &plan["disruptions"], &plan["notJudged"]);
+    assert_eq!(verdict, (unknown, &json!(0), &json!(unknown)), "{plan:#}");
+    let writes = items(&plan["objects"]).iter().flat_map(|object| items(&object["azureWrites"]));
+    let mut writes: Vec<String> = writes.map(|it| format!("{} {}", text(&it["method"]), text(&it["path"]))).collect();
+    writes.sort();
+    Ok(writes)
+}
+
+/// Of the objects that our controllers write and Cluster API's leave alone, and which Machines are being deleted.
+async fn versions(sandbox: &Sandbox) -> Result<String> {
+    let kinds = "azureclusters,azureclusteridentities,azuremachines,azuremachinetemplates,azuremachinepools,\
+        azuremachinepoolmachines,secrets";
+    let columns = |field: &str| format!("--output=custom-columns=NAME:.metadata.name,VALUE:.metadata.{field}");
+    let ours = sandbox.kubectl(&["get", kinds, &columns("resourceVersion")]).await?;
+    Ok(ours + &sandbox.kubectl(&["get", "machines", &columns("deletionTimestamp")]).await?)
+}
+
+/// Someone has changed what the takeover would set back.
+async fn preview_warns_of_a_new_dns_name(sandbox: &Sandbox, case: &Case) -> Result<()> {
+    let azure = sandbox.armsim();
+    let is_api_address =
+        |it: &Value| text(&it["id"]).starts_with(&case.group()) && text(&it["name"]).ends_with("-apiserver");
+    let address = azure.resources().into_iter().find(is_api_address).context("the API server has no address")?;
+    let url = format!("{}?api-version=2024-01-01", text(&address["id"]));
+    let set_label = async |label: &Value| {
+        let mut body = azure.resource(text(&address["id"])).unwrap();
+        body["properties"]["dnsSettings"] = json!({"domainNameLabel": label});
+        azure.outside("PUT", &url, Some(&body))?;
+        let is_done = async || {
+            Ok(azure.resource(text(&address["id"])).unwrap()["properties"]["provisioningState"] == "Succeeded")
+        };
+        case.cluster(sandbox).until("the address is changed", is_done).await
+    };
+    set_label(&json!("elsewhere")).await?;
+    let (code, printed) = capvmss(sandbox, &["plan", "--takeover", "--cluster", &case.name]).await?;
+    assert_mentions(&printed, &["Azure: REPLACE", "dnsSettings.domainNameLabel", "NOT SAFE: 1 thing"]);
+    assert_eq!(code, 1);
+    set_label(&address["properties"]["dnsSettings"]["domainNameLabel"]).await
+}
+
+/// Lowers the replicas while no provider acts on them, and then raises them again.
+async fn preview_warns_of_a_deletion(recordings: &Recordings, case: &Case) -> Result<()> {
+    let (sandbox, pool) = (&recordings.sandbox, case.pools(&recordings.sandbox).remove(0));
+    let (workers, plan) = (pool.instances().len(), ["plan", "--takeover", "--cluster", &case.name]);
+    let (code, printed) = capvmss(sandbox, &plan).await?;
+    assert_eq!(code, 0, "{printed}");
+    assert_mentions(&printed, &["Azure: update", "kept, none replaced", "Nothing is replaced, restarted or deleted."]);
+    pool.scale(workers - 1).await?;
+    let before = (sandbox.armsim().writes().len(), versions(sandbox).await?);
+    let (code, printed) = capvmss(sandbox, &plan).await?;
+    assert_eq!((sandbox.armsim().writes().len(), versions(sandbox).await?), before);
+    assert_eq!(code, 1, "{printed}");
+    assert_mentions(&printed, &["1 removed", "NOT SAFE: 1 thing"]);
+    pool.scale(workers).await
 }
 
 async fn migrate(sandbox: &Sandbox) -> Result<()> {

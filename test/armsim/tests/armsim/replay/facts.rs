@@ -104,7 +104,8 @@ fn is_comparable(place: &str, exchange: &Exchange, name: &str) -> bool {
         && resource_type.starts_with("microsoft.compute/virtualmachines")
         && !resource_type.contains("scalesets");
     let is_unused = name.ends_with("/managedDisk/id") && !is_read_of_vm;
-    !lacks_etag && !is_unused && !UNCOMPARED.iter().any(|(at, field, _)| place.starts_with(at) && name.ends_with(field))
+    let is_at = |at: &str| if at.contains('#') { place == at } else { place.starts_with(at) };
+    !lacks_etag && !is_unused && !UNCOMPARED.iter().any(|(at, field, _)| is_at(at) && name.ends_with(field))
 }
 
 fn of_reply(exchange: &Exchange, status: u16, has_header: impl Fn(&str) -> bool, body: &Value) -> Facts {

@@ -28,17 +28,17 @@ async fn play(scheme: Scheme, azure: Settings, lag_ms: Option<u64>) -> Result<BT
 
     let hits = saboteur.hits();
     let count = |is_meant: &dyn Fn(&Hit) -> bool| hits.iter().filter(|(hit, _)| is_meant(hit)).map(|(_, n)| n).sum();
-    let requests = sandbox.armsim().requests();
-    let statuses =
-        [(Kind::Throttle, 429), (Kind::ServerError, 500), (Kind::PreconditionFailed, 412), (Kind::ExpiredToken, 401)];
-    for (kind, status) in statuses {
-        let meant: usize = count(&|hit| hit.kind == kind && hit.call != Call::KubernetesWrite);
-        let answered = requests.iter().filter(|request| request.status == status).count();
-        // A request may have met the throttle first, or found a token that another had just renewed.
-        assert!(
-            answered * 2 >= meant,
-            "{kind:?} was meant {meant} times, and Azure answered {status} {answered} times"
-        );
+    let carried_out = sandbox.armsim().intercepted();
+    let refused_tokens = sandbox.armsim().requests().iter().filter(|request| request.status == 401).count();
+    for kind in KINDS.into_iter().filter(|kind| *kind != Kind::ApiServerRestart) {
+        let is_alike = |hit: &Hit| hit.kind == kind || (kind.effect().is_some() && hit.kind.effect() == kind.effect());
+        let meant: usize = count(&|hit| is_alike(hit) && hit.call != Call::KubernetesWrite);
+        let fired = match kind.effect() {
+            Some(effect) => carried_out.iter().filter(|other| **other == effect).count(),
+            None => refused_tokens,
+        };
+        // A request may have met the throttle first, or a token that expired for another.
+        assert!(fired >= meant - meant.div_ceil(5) && (fired > 0 || meant == 0), "{kind:?}: {fired} of {meant} fired");
     }
     let [reads, writes, kubernetes]: [usize; 3] =
         [Call::AzureRead, Call::AzureWrite, Call::KubernetesWrite].map(|call| count(&|hit| hit.call == call));
@@ -49,7 +49,7 @@ async fn play(scheme: Scheme, azure: Settings, lag_ms: Option<u64>) -> Result<BT
 }
 
 async fn sample(seed: u64, azure: Settings) -> Result<()> {
-    let hits = play(Scheme::Sample { seed }, azure, Some(LAG_MS)).await?;
+    let hits = play(Scheme::Sample { seed }, Settings { page_size: 2, ..azure }, Some(LAG_MS)).await?;
     for kind in KINDS {
         assert!(hits.keys().any(|hit| hit.kind == kind), "{kind:?} never fired");
     }

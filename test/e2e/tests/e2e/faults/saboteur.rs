@@ -99,7 +99,26 @@ enum Verdict {
     Hit(Kind),
 }
 
+fn error(status: u16, code: &str, retry_after: Option<u64>) -> Effect {
+    Effect::Error { status, code: code.into(), message: "Injected.".into(), retry_after }
+}
+
 impl Kind {
+    /// What it does to a request to Azure.
+    pub fn effect(self) -> Option<Effect> {
+        Some(match self {
+            Crash | CrashAndWipe | LostReply => Effect::LostReply,
+            Throttle => error(429, "TooManyRequests", Some(1)),
+            ServerError => error(500, "InternalServerError", None),
+            PreconditionFailed => error(412, "PreconditionFailed", None),
+            TimeoutAfterEffect => Effect::Timeout { applied: true, after_ms: None },
+            TimeoutBeforeEffect => Effect::Timeout { applied: false, after_ms: None },
+            CutBody => Effect::CutBody,
+            MalformedBody => Effect::MalformedBody,
+            ExpiredToken | ApiServerRestart => return None,
+        })
+    }
+
     fn can_befall(self, call: Call) -> bool {
         match self {
             Crash | CrashAndWipe | LostReply => call != Call::AzureRead,
@@ -127,24 +146,14 @@ impl Saboteur {
         });
         let this = saboteur.clone();
         sandbox.armsim().intercept(move |azure, method, path, body| {
-            let error = |status, code: &str, retry_after| {
-                Some(Effect::Error { status, code: code.into(), message: "Injected.".into(), retry_after })
-            };
             match this.judge(if method == "GET" { Call::AzureRead } else { Call::AzureWrite }, method, path, body) {
-                Verdict::Pass | Verdict::Hit(ApiServerRestart) => None,
-                Verdict::Dead => error(503, "ServiceUnavailable", None),
-                Verdict::Hit(Crash | CrashAndWipe | LostReply) => Some(Effect::LostReply),
-                Verdict::Hit(Throttle) => error(429, "TooManyRequests", Some(1)),
-                Verdict::Hit(ServerError) => error(500, "InternalServerError", None),
-                Verdict::Hit(PreconditionFailed) => error(412, "PreconditionFailed", None),
-                Verdict::Hit(TimeoutAfterEffect) => Some(Effect::Timeout { applied: true, after_ms: None }),
-                Verdict::Hit(TimeoutBeforeEffect) => Some(Effect::Timeout { applied: false, after_ms: None }),
-                Verdict::Hit(CutBody) => Some(Effect::CutBody),
-                Verdict::Hit(MalformedBody) => Some(Effect::MalformedBody),
+                Verdict::Pass => None,
+                Verdict::Dead => Some(error(503, "ServiceUnavailable", None)),
                 Verdict::Hit(ExpiredToken) => {
                     azure.expire_tokens();
                     None
                 }
+                Verdict::Hit(kind) => kind.effect(),
             }
         });
         Ok(saboteur)
@@ -182,7 +191,12 @@ impl Saboteur {
             Scheme::Every(ApiServerRestart) => format!("{call:?} {subject}"),
             _ => format!("{method} {path} {body}"),
         };
-        let Some(kind) = state.seen.insert(point).then(|| state.choose(call)).flatten() else { return Verdict::Pass };
+        let is_new = state.seen.insert(point);
+        if is_new && call == Call::AzureWrite {
+            // The read that is to show this write is no repeat of the one before it.
+            state.seen.remove(&format!("GET {} null", path.trim_end_matches("/delete")));
+        }
+        let Some(kind) = is_new.then(|| state.choose(call)).flatten() else { return Verdict::Pass };
         *state.hits.entry(Hit { kind, call, step, subject }).or_default() += 1;
         if [Crash, CrashAndWipe, ApiServerRestart].contains(&kind) {
             state.due = Some(kind);
