@@ -16,7 +16,7 @@ BUILDER = $$(test/tools/install.sh buildah)/bin/buildah --storage-driver vfs \
 	--root $(abspath $(OUT))/image/storage --runroot $(abspath $(OUT))/image/run
 COMPONENTS := config/manager/namespace.yaml $(sort $(wildcard config/crd/*.yaml)) config/rbac/manager.yaml \
 	config/manager/deployment.yaml
-SCRIPTS := .ci/run config/image/gather.sh test/tools/install.sh test/sandbox/tests/sandbox/manager.sh
+SCRIPTS := .ci/run config/image/gather.sh test/tools/buildah.sh test/tools/install.sh test/sandbox/tests/sandbox/manager.sh
 
 # An end-to-end test waits much of the time, so two share a core. Its sandbox takes 2 GB, so four are the most.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 2 ? 2 : 4)))

@@ -14,6 +14,7 @@ SHELLCHECK_VERSION=0.11.0
 RUFF_VERSION=0.16.9
 PYTHON_VERSION=3.12
 BUILDAH_VERSION=1.43.0
+NETAVARK_VERSION=1.17.2
 CA_CERTIFICATES_VERSION=2026.10.18
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -133,8 +134,10 @@ lint)
   echo "$linters"
   ;;
 buildah)
-  conda_install "$cache/buildah-$BUILDAH_VERSION" "buildah=$BUILDAH_VERSION"
-  echo "$cache/buildah-$BUILDAH_VERSION"
+  builder=$cache/buildah-$BUILDAH_VERSION-$NETAVARK_VERSION
+  conda_install "$builder/packages" "buildah=$BUILDAH_VERSION" "netavark=$NETAVARK_VERSION"
+  cmp -s "$here/buildah.sh" "$builder/bin/buildah" || install -D "$here/buildah.sh" "$builder/bin/buildah"
+  echo "$builder"
   ;;
 ca-certificates)
   conda_install "$cache/ca-certificates-$CA_CERTIFICATES_VERSION" "ca-certificates=$CA_CERTIFICATES_VERSION"

@@ -140,7 +140,7 @@ fn a_name_past_its_limit_is_refused_with_the_limit() {
     let usual = cluster(json!({}), &mut Record::default());
     let machine = |length: usize| validation::machine(&"a".repeat(length), &parse(json!({})), &usual).to_string();
     let network = |length: usize| {
-        let spec = json!({"networkSpec": {"apiServerLB": {"name": "a".repeat(length)}}});
+        let spec = json!({"networkSpec": {"apiServerLB": {"backendPool": {"name": "a".repeat(length)}}}});
         validation::cluster(&cluster(spec, &mut Record::default())).to_string()
     };
     assert_eq!((machine(64), network(80)), (String::new(), String::new()));

@@ -16,7 +16,7 @@ fn a_finding_names_the_file_the_line_the_object_and_the_field() {
     let line = "shop.yaml:52: error: AzureMachinePool shop-workers: spec.template.osDisk.diskSizeGb: unknown field; did you mean diskSizeGB?";
     assert_says(&desk.run("check -f shop.yaml", ""), 1, &[line]);
     let report = desk.run("check -f shop.yaml -o json", "").json();
-    let finding = json!({"severity": "error", "stage": "schema", "file": "shop.yaml", "line": 52,
+    let finding = json!({"severity": "error", "file": "shop.yaml", "line": 52,
         "kind": "AzureMachinePool", "namespace": "default", "name": "shop-workers",
         "field": "spec.template.osDisk.diskSizeGb", "message": "unknown field; did you mean diskSizeGB?"});
     assert_eq!((&report["ok"], &report["findings"]), (&json!(false), &json!([finding])));

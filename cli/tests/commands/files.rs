@@ -73,7 +73,7 @@ fn what_cannot_be_read_is_refused_with_the_cause() {
         (b"just words".to_vec(), "is not an object"),
         (b"metadata: {name: a}".to_vec(), "apiVersion: is missing"),
         (b"name: caf\xe9".to_vec(), "save it as UTF-8"),
-        (b"a: 1\n\tb: 2".to_vec(), "stdin:2: error: is not valid YAML"),
+        (b"a: 1\n\tb: 2".to_vec(), "stdin:1: error: is not valid YAML: while scanning a plain scalar, found a tab"),
         (edited("  tenantID", "  type: Again\n  tenantID").into_bytes(), "stdin:7: error"),
         (b"{\"kind\": \"List\",\n\"items\": [".to_vec(), "is not valid JSON"),
         (vec![b'#'; (16 << 20) + 1], "over the limit of 16 MiB"),

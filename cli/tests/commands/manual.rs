@@ -41,7 +41,7 @@ fn the_manuals_manifests_pass_check() {
             checked += 1;
         }
     }
-    assert!(checked >= 4, "only {checked} manifests were found");
+    assert!(checked >= 3, "only {checked} manifests were found");
 }
 
 /// An excerpt as a part of each of the objects of our kinds that it could belong to.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
+use capvmss_api::keys;
 use capvmss_planner::pool::{Action, Plan};
 use capvmss_services::arm::{Class, Error};
 use capvmss_services::reconciler::{Progress, Service};
@@ -197,6 +198,12 @@ async fn patch_spec<K: Cached<Scope = NamespaceResourceScope>>(
 async fn delete_machine(this: &PoolPass<'_>, member: &Member) -> Result<(), Stop> {
     let machine = member.machine.as_ref().ok_or(Stop::Stale)?;
     tracing::info!(machine = machine.name_any(), "deleting a Machine");
-    this.pass.context.api::<Machine>(this.pass.namespace).delete(&machine.name_any(), &only(machine.as_ref())).await?;
-    Ok(())
+    let machines = this.pass.context.api::<Machine>(this.pass.namespace);
+    machines.delete(&machine.name_any(), &only(machine.as_ref())).await?;
+    // `clusterctl move` brings a draining Machine back to life, and its cordoned Node must still be the next to go.
+    let mark = json!({"metadata": {"uid": machine.uid(), "annotations": {keys::DELETE_MACHINE: "true"}}});
+    match machines.patch_metadata(&machine.name_any(), &PatchParams::default(), &Patch::Merge(mark)).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        outcome => Ok(outcome.map(drop)?),
+    }
 }

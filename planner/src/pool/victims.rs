@@ -82,8 +82,8 @@ impl Selection<'_> {
     }
 }
 
-/// The eligible member to remove first: the least healthy, then the furthest fallback, then from the fullest zone,
-/// then by the delete policy.
+/// The eligible member to remove first: the least healthy, then a marked one, then the furthest fallback, then from
+/// the fullest zone, then by the delete policy.
 fn best(left: &[&Member], eligible: &dyn Fn(&Member) -> bool) -> Option<usize> {
     let mut per_zone: BTreeMap<Option<&str>, usize> = BTreeMap::new();
     for member in left {
@@ -99,6 +99,7 @@ fn best(left: &[&Member], eligible: &dyn Fn(&Member) -> bool) -> Option<usize> {
         let fallback = member.instance.placed.as_ref().map(|placed| placed.fallback_rank);
         (
             health,
+            !member.machine().is_some_and(|machine| machine.marked),
             !member.is_under_pressure(),
             Reverse((fallback, per_zone.get(&member.instance.zone.as_deref()).copied())),
         )

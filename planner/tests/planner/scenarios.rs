@@ -118,6 +118,16 @@ fn a_mark_alone_deletes_nothing_and_no_other_goes_in_the_marked_ones_place() {
 }
 
 #[test]
+fn a_rollout_starts_with_the_marked_instance_even_without_a_surplus() {
+    let mut pool = Pool::settled(3, 0, 1);
+    pool.machine("1").marked = true;
+    pool.roll_to("second");
+    let is_deletion = |action: &Action| matches!(action, Action::DeleteMachine { .. });
+    let first = (0..10).find_map(|_| pool.step().actions.into_iter().find(is_deletion));
+    assert_eq!(first, Some(Action::DeleteMachine { id: "1".into() }));
+}
+
+#[test]
 fn without_evidence_nothing_is_rolled_or_repaired_whether_the_api_is_down_or_status_was_wiped() {
     for wiped in [false, true] {
         let mut pool = Pool::settled(3, 1, 1);

@@ -3,10 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, bail, ensure};
-use armsim::{ArmSim, VmEventKind};
+use armsim::{ArmSim, VmEventKind, WriteRecord};
 use serde_json::Value;
 
 use crate::{check_write, condition, items, text};
+
+/// Whom a test signs in as to replay another program's requests.
+pub const OTHER_CLIENT: &str = "capz";
 
 #[derive(Default)]
 pub struct Audit {
@@ -40,7 +43,8 @@ impl Audit {
         let events = azure.vm_events();
         let set = format!("/virtualMachineScaleSets/{set_name}");
         let mut writes = azure.writes();
-        writes.iter().skip(self.validated).try_for_each(check_write)?;
+        let is_ours = |write: &&WriteRecord| write.client_id.as_deref() != Some(OTHER_CLIENT);
+        writes.iter().skip(self.validated).filter(is_ours).try_for_each(check_write)?;
         self.validated = writes.len();
         writes.retain(|write| write.status < 300);
         for write in writes.iter().filter(|write| write.path.ends_with(&set) && write.method != "DELETE") {

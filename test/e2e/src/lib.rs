@@ -6,6 +6,7 @@ mod manifests;
 mod objects;
 mod schemas;
 
+pub use audit::OTHER_CLIENT;
 pub use cluster::{Cluster, PATIENCE};
 pub use manifests::{Manifests, merge};
 pub use objects::{Objects, condition, items, text};

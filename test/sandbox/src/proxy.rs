@@ -102,7 +102,9 @@ impl Proxy {
 
 async fn forward(State(shared): State<Arc<Shared>>, head: Parts, body: Bytes) -> Response {
     let Parts { method, uri, mut headers, .. } = head;
-    let interceptor = shared.interceptor.lock().clone().filter(|_| !method.is_safe());
+    // A review of access is a question, though it is sent by POST.
+    let is_write = !method.is_safe() && !uri.path().ends_with("reviews");
+    let interceptor = shared.interceptor.lock().clone().filter(|_| is_write);
     let fate = interceptor.map_or(Fate::Pass, |decide| decide(method.as_str(), uri.path(), &body));
     if fate == Fate::Refuse {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
@@ -117,8 +119,7 @@ async fn forward(State(shared): State<Arc<Shared>>, head: Parts, body: Bytes) ->
     let recorder = shared.clone();
     let sent = tokio::spawn(async move {
         let reply = request.send().await.ok()?;
-        // A review of access is a question, though it is sent by POST.
-        if !method.is_safe() && !uri.path().ends_with("reviews") {
+        if is_write {
             let (time, status) = (jiff::Timestamp::now(), reply.status().as_u16());
             let write = KubernetesWrite { time, method: method.to_string(), path: uri.path().into(), status };
             recorder.writes.lock().push(write);

@@ -148,7 +148,11 @@ async fn no_planted_secret_shows(cluster: &Cluster<'_>) -> Result<()> {
         .create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": data}))
         .await?;
     let login = json!({"type": "ServicePrincipal", "clientID": sandbox::CLIENT_ID, "clientSecret": {"name": "login"}});
-    objects.patch("AzureClusterIdentity", &cluster.name, json!({"spec": login})).await?;
+    let mut identity = objects.get("AzureClusterIdentity", &cluster.name).await?;
+    identity["metadata"] = json!({"name": "login"});
+    e2e::merge(&mut identity["spec"], &login);
+    objects.create(&identity).await?;
+    objects.patch("AzureCluster", &cluster.name, json!({"spec": {"identityRef": {"name": "login"}}})).await?;
     let mut shown = vec![cluster.pool_reason("AuthenticationFailed").await?];
     let (tenant_id, client_id) = (sandbox::TENANT_ID.into(), sandbox::CLIENT_ID.into());
     azure.register_app(App { tenant_id, client_id, secret: Some(password), ..App::default() });

@@ -38,7 +38,9 @@ fn the_image_runs_its_program_without_root_and_with_certificate_authorities() ->
     let config = &described["OCIv1"]["config"];
     assert_has(config, json!({"User": "65532:65532", "Entrypoint": ["/capvmss"]}));
 
-    let container = output(&buildah, &[&storage[..], &["from", "--pull=never", image]].concat());
+    // By default it raises these limits, which takes a right that a container may lack.
+    let from = ["from", "--pull=never", "--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024", image];
+    let container = output(&buildah, &[&storage[..], &from].concat());
     let run = |options: &[&str], argument: &str| {
         let command = [container.trim(), "--", text(&config["Entrypoint"][0]), argument];
         let ran = attempt(&buildah, &[&storage[..], &["run", "--isolation=chroot"], options, &command].concat());

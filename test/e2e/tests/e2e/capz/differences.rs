@@ -42,6 +42,11 @@ fn leaves(value: &Value, path: String) -> Vec<(String, Value)> {
         Value::Object(members) => members.iter().flat_map(|(name, member)| below(name, member)).collect(),
         Value::Array(list) => list.iter().enumerate().flat_map(|(index, item)| below(&index, item)).collect(),
         Value::Null => Vec::new(),
+        // The Go provider's webhook stores 0.05 as 50m.
+        Value::String(_) if path.ends_with("/maxPrice") => {
+            let quantity: capvmss_api::Quantity = serde_json::from_value(value.clone()).unwrap();
+            vec![(path.clone(), json!(quantity.to_f64().unwrap()))]
+        }
         leaf => vec![(path.clone(), leaf.clone())],
     }
 }

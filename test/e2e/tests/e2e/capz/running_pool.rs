@@ -71,7 +71,7 @@ impl GrowingPool {
         self.hold = Some(azure.add_fault(Fault::hold("PUT", &request.id).times(1)));
         // Over HTTPS, for the reply's headers. The audit would take a write without a condition for one of ours.
         let put = armsim::tls::client(azure.ca_pem())?.put(format!("{}{}", azure.url(), request.target()));
-        let put = put.bearer_auth(azure.issue_token("capz")).header("if-match", "*").json(&request.body);
+        let put = put.bearer_auth(azure.issue_token(e2e::OTHER_CLIENT)).header("if-match", "*").json(&request.body);
         let reply = put.send().await?.error_for_status()?;
         let url = reply.headers().get("azure-asyncoperation").context("the growth has no operation")?.to_str()?;
         url.trim_start_matches(azure.url()).split('?').next().unwrap().clone_into(&mut self.operation);
