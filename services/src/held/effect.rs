@@ -24,6 +24,7 @@ impl Effect {
     }
 }
 
+const MODEL: &str = "virtualMachineProfile";
 /// References by which a subnet filters and routes its traffic.
 const ATTACHMENTS: [&str; 3] = ["natGateway", "networkSecurityGroup", "routeTable"];
 
@@ -47,8 +48,13 @@ pub(super) fn of_change(method: &Method, key: &str, before: &Value, after: &Valu
     let rewrites_vm = method == Method::PUT && key.rsplit('/').nth(1) == Some("virtualmachines");
     let least = if rewrites_vm { Effect::Restart } else { Effect::Update };
     // A model is what future instances are made of. The planner says which present ones it replaces.
-    let effects = changes.iter().filter(|(_, path)| !path.contains("virtualMachineProfile")).map(|(effect, _)| *effect);
-    (effects.fold(least, Effect::max), changes.into_iter().map(|(_, path)| path).collect())
+    let effects = changes.iter().filter(|(_, path)| !path.starts_with(MODEL)).map(|(effect, _)| *effect);
+    let effect = effects.fold(least, Effect::max);
+    // Azure shows a model without its secrets and empty values, so a comparison of its fields would mislead.
+    let named = |(_, path): (Effect, String)| if path.starts_with(MODEL) { MODEL.to_owned() } else { path };
+    let mut paths: Vec<String> = changes.into_iter().map(named).collect();
+    paths.dedup();
+    (effect, paths)
 }
 
 fn compare(path: &str, before: &Value, after: &Value, changes: &mut Vec<(Effect, String)>) {
