@@ -3,6 +3,7 @@
 mod commands;
 mod flags;
 mod health;
+mod kubeconfig;
 mod manager;
 
 use std::process::ExitCode;

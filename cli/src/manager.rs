@@ -17,7 +17,6 @@ use capvmss_services::cloud::CloudOverrides;
 use capvmss_services::{Azure, AzureOptions};
 use election::Election;
 use kube::Client;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -107,15 +106,8 @@ async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener> {
 }
 
 async fn kubernetes(flags: &ManagerFlags) -> Result<Client> {
-    let Some(path) = &flags.kubeconfig else {
-        return Client::try_default().await.context("no Kubernetes configuration: set KUBECONFIG, or run in a Pod");
-    };
-    let load = async {
-        let config =
-            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?;
-        anyhow::Ok(Client::try_from(config)?)
-    };
-    load.await.with_context(|| format!("--kubeconfig: cannot use {path:?}"))
+    let config = crate::kubeconfig::load(flags.kubeconfig.as_deref(), None).await?;
+    Client::try_from(config).context("cannot use the kubeconfig")
 }
 
 fn azure(flags: &ManagerFlags) -> Result<Azure> {

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -28,21 +27,7 @@ pub struct KubernetesFlags {
 
 impl KubernetesFlags {
     pub async fn connect(&self) -> Result<Client> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = match &self.kubeconfig {
-            Some(path) => match Kubeconfig::read_from(path) {
-                Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
-                Err(error) => Err(error),
-            },
-            None => Config::from_kubeconfig(&options).await,
-        };
-        let is_unspecified = self.kubeconfig.is_none() && self.context.is_none();
-        let in_pod = || Config::incluster().ok().filter(|_| is_unspecified && std::env::var_os("KUBECONFIG").is_none());
-        let mut config = config.or_else(|error| in_pod().ok_or(error)).map_err(|error| match error {
-            // The parser's own message quotes the file, which holds credentials.
-            kube::config::KubeconfigError::Parse(_) => anyhow!("the kubeconfig is not valid; check it with kubectl"),
-            error => anyhow!("no usable kubeconfig; set KUBECONFIG or --kubeconfig: {error}"),
-        })?;
+        let mut config = crate::kubeconfig::load(self.kubeconfig.as_deref(), self.context.clone()).await?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);

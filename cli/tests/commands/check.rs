@@ -49,6 +49,12 @@ fn each_fault_is_one_error_that_says_how_to_fix_it() {
         (edited("kind: AzureClusterIdentity\n", "kind: AzureManagedCluster\n"), "is for AKS"),
         (edited(": 64", ": ${DISK_SIZE:=64}"), "diskSizeGB: has the unexpanded variable ${DISK_SIZE}"),
         (edited("replicas: 3", "replicas: ${WORKERS}"), "spec.replicas: has the unexpanded variable ${WORKERS}"),
+        (
+            format!(
+                "{CLUSTER}---\n{{apiVersion: v1, kind: Secret, metadata: {{name: a}}, stringData: {{clientSecret: '${{KEY}}'}}}}"
+            ),
+            "stringData.clientSecret: has the unexpanded variable ${KEY}",
+        ),
         (edited("[default]", "[${NAMESPACE}]"), "stdin:10: error: has the unexpanded variable ${NAMESPACE}"),
     ] {
         assert_says(&check(manifests), 1, &[words, "1 error and"]);
@@ -61,6 +67,7 @@ fn what_may_exist_already_is_a_warning_unless_strict() {
     let warning = "warning: AzureCluster shop: spec.identityRef.name: AzureClusterIdentity default/builder is not in";
     assert_says(&check(without_identity), 0, &[warning]);
     assert_says(&Desk::new().run("check -f - --strict", without_identity), 1, &[warning]);
+    assert_says(&check(edited("name: builder}", "name: shared-production}")), 0, &["it must exist already"]);
     let pool_alone = format!("{}    subnetName: ours\n  zoneBalance: true\n", CLUSTER.rsplit_once("---").unwrap().1);
     assert_says(&check(pool_alone), 0, &["0 errors and 0 warnings"]);
 }

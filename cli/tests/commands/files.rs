@@ -75,6 +75,7 @@ fn what_cannot_be_read_is_refused_with_the_cause() {
         (b"name: caf\xe9".to_vec(), "save it as UTF-8"),
         (b"a: 1\n\tb: 2".to_vec(), "stdin:1: error: is not valid YAML: while scanning a plain scalar, found a tab"),
         (edited("  tenantID", "  type: Again\n  tenantID").into_bytes(), "stdin:7: error"),
+        (b"limits: 1\nlimits: 2".to_vec(), "stdin:2: error: is not valid YAML"),
         (b"{\"kind\": \"List\",\n\"items\": [".to_vec(), "is not valid JSON"),
         (vec![b'#'; (16 << 20) + 1], "over the limit of 16 MiB"),
         ("[".repeat(100_000).into_bytes(), "64 levels of nesting"),

@@ -26,8 +26,11 @@ fn without_a_cluster_the_message_says_what_to_set() {
     for command in ["status", "plan --takeover", "plan -f -"] {
         assert_says(&desk.run(command, CLUSTER), 2, &["set KUBECONFIG or --kubeconfig"]);
     }
-    let run = desk.run("status --kubeconfig broken", "");
-    assert!(run.code == 2 && !run.stderr.contains("hunter2"), "{}", run.stderr);
+    for (command, code) in [("status", 2), ("manager", 1)] {
+        let run = desk.run(&format!("{command} --kubeconfig broken"), "");
+        assert_says(&run, code, &["the kubeconfig is not valid"]);
+        assert!(!run.stderr.contains("hunter2"), "{}", run.stderr);
+    }
     assert_says(&desk.run("sizes -l eastus", ""), 2, &["give --subscription"]);
 }
 

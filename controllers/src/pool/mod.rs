@@ -155,6 +155,10 @@ impl PoolController {
         if desired.model.is_ok() {
             subject.claim(keys::POOL_FINALIZER, &desired.record).await?;
         }
+        // A new instance may get the ID of one that is gone, and would lose its Node if that ID were dropped later.
+        if plan.actions.iter().any(|action| matches!(action, Action::Grow { .. })) {
+            report::provider_ids(this, subject, &self.view).await?;
+        }
         let mut executed = execute::execute(this, &mut self.view, &mut self.launcher, &desired, &members, &plan).await;
         let had_members = !members.is_empty();
         let mut next_step = None;

@@ -29,11 +29,8 @@ pub async fn instances(
     plan: &Plan,
 ) -> Result<(), Stop> {
     let observed = view.observed();
-    let mut ids: Vec<String> =
-        observed.iter().flat_map(|observed| observed.instances.keys()).map(|id| this.provider_id(id)).collect();
-    ids.sort();
     let status = &mut subject.status;
-    status.replicas = i32::try_from(ids.len()).ok();
+    status.replicas = i32::try_from(view.instances().count()).ok();
     status.up_to_date_replicas = i32::try_from(plan.counts.up_to_date).ok();
     // Cluster API does not watch a pool's Machines. Counting as it does wakes it whenever its own count is outdated.
     let ready = members.iter().filter(|(_, member)| member.machine.as_ref().is_some_and(|machine| machine.is_ready()));
@@ -46,11 +43,7 @@ pub async fn instances(
         status.initialization = Some(Initialization { provisioned: Some(true) });
         status.image = observed.image().or_else(|| desired.model.as_ref().ok()?.profile.vm.image.clone());
     }
-    let spec = &subject.object.spec;
-    let provider_id = observed.map_or_else(|| spec.provider_id.clone(), |_| this.set.id().provider_id());
-    if spec.provider_id_list != ids || spec.provider_id != provider_id {
-        subject.patch(json!({"spec": {"providerID": provider_id, "providerIDList": ids}})).await?;
-    }
+    provider_ids(this, subject, view).await?;
 
     let revision = desired.model.as_ref().ok().map(|model| model.revision.clone()).or_else(|| observed?.revision());
     // The others have just been released, or soon will be.
@@ -62,6 +55,21 @@ pub async fn instances(
             Ok(_) | Err(Stop::Stale) => {}
             Err(stop) => return Err(stop),
         }
+    }
+    Ok(())
+}
+
+pub async fn provider_ids(
+    this: &PoolPass<'_>,
+    subject: &mut Subject<'_, AzureMachinePool>,
+    view: &AzureView,
+) -> Result<(), Stop> {
+    let mut ids: Vec<String> = view.instances().map(|instance| this.provider_id(&instance.id)).collect();
+    ids.sort();
+    let spec = &subject.object.spec;
+    let provider_id = view.observed().map_or_else(|| spec.provider_id.clone(), |_| this.set.id().provider_id());
+    if spec.provider_id_list != ids || spec.provider_id != provider_id {
+        subject.patch(json!({"spec": {"providerID": provider_id, "providerIDList": ids}})).await?;
     }
     Ok(())
 }

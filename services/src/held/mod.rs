@@ -71,8 +71,8 @@ impl HeldWrites {
         }
         // Below a resource that only we have made, a list is empty. Paths of lists have an odd number of segments.
         let is_list = key.matches('/').count() % 2 == 1;
-        let parent = key.rsplit_once('/').map_or("", |(parent, _)| parent);
-        if real.status == 404 && is_list && state.written.get(parent).is_some_and(Option::is_some) {
+        let is_made = |(end, _)| state.written.get(&key[..end]).is_some_and(Option::is_some);
+        if real.status == 404 && is_list && key.match_indices('/').any(is_made) {
             return reply(200, &json!({"value": []}));
         }
         let Some(mut body) = real.json::<Value>().ok().filter(|_| real.status == 200) else { return real };

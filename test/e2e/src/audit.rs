@@ -38,9 +38,12 @@ impl Audit {
         {
             bail!("{id} left providerIDList while its VM exists");
         }
-        self.listed = ids.into_iter().filter_map(|id| Some((id.to_owned(), vm_of(id)?))).collect();
-
         let events = azure.vm_events();
+        // An ID may have been dropped and used again since the pool was read. Until it has a Node, that harms nothing.
+        let has_joined = |vm: &String| events.iter().any(|it| it.kind == VmEventKind::Joined && it.vm_id == *vm);
+        let meant = |id: &str| vm_of(id).filter(has_joined).or(self.listed.get(id).cloned()).or_else(|| vm_of(id));
+        self.listed = ids.into_iter().filter_map(|id| Some((id.to_owned(), meant(id)?))).collect();
+
         let set = format!("/virtualMachineScaleSets/{set_name}");
         let mut writes = azure.writes();
         let is_ours = |write: &&WriteRecord| write.client_id.as_deref() != Some(OTHER_CLIENT);

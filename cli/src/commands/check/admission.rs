@@ -116,7 +116,10 @@ impl Admission {
             || (document.group() == keys::CLUSTER_API_GROUP && document.kind() != "ClusterClass");
         let is_looked_at = |field: &str| match has_no_scripts {
             true => !FREE_TEXT.iter().any(|part| field.contains(part)),
-            false => ["metadata.name", "metadata.namespace", "spec.version", "spec.replicas"].contains(&field),
+            false => {
+                ["metadata.name", "metadata.namespace", "spec.version", "spec.replicas"].contains(&field)
+                    || ["Ref.name", ".ref.name", ".secret.name", ".clientSecret"].iter().any(|end| field.ends_with(end))
+            }
         };
         let fields = leaves("", &document.object).into_iter().filter(|(field, _)| is_looked_at(field));
         fields.filter_map(|(field, value)| Some(document.error(&field, unexpanded(value.as_str()?)?))).collect()

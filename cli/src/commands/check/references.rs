@@ -122,9 +122,9 @@ impl<'a> Objects<'a> {
         }
         let others = if others.len() > MAX_SUGGESTED_AMONG { &[] } else { others };
         let unused: Vec<&str> = others.iter().filter(|it| self.users_of(it).is_empty()).map(|it| it.name()).collect();
-        // Secrets are there for many other uses.
-        let stray =
-            spelling::nearest(name, unused.iter().copied()).or(unused.first().copied().filter(|_| *kind != "Secret"));
+        // An unused object of a shared kind may be there for other clusters.
+        let stray = spelling::nearest(name, unused.iter().copied())
+            .or(unused.first().copied().filter(|_| !SHARED_KINDS.contains(kind)));
         let missing = format!("{kind} {namespace}/{name} is not in these files");
         let is_whole = from.kind() == "ClusterClass" || (from.kind() != "Cluster" && self.cluster_of(from).is_some());
         let is_whole = is_whole || (from.kind() == "Cluster" && !self.users_of(from).is_empty());

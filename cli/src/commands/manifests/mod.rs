@@ -126,12 +126,13 @@ fn parse(file: &str, text: &str) -> Result<Vec<Tree>, Box<Finding>> {
     let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let line = error.location().map(|location| location.line());
     let fail = |line, message: String| Err(Box::new(Finding { line, ..Finding::in_file(file, message) }));
-    if matches!(error, serde_saphyr::Error::Budget { .. }) || cause.contains("limit") {
+    let is_duplicate = matches!(error, serde_saphyr::Error::DuplicateMappingKey { .. });
+    if matches!(error, serde_saphyr::Error::Budget { .. }) || (cause.contains("limit") && !is_duplicate) {
         let limits = format!("{MAX_DEPTH} levels of nesting or {MAX_NODES} values, aliases included");
         return fail(line, format!("is past the limit of {limits}; split or flatten it"));
     }
     // JSON objects may follow one another with nothing between, which YAML does not allow.
-    if text.trim_start().starts_with('{') && !matches!(error, serde_saphyr::Error::DuplicateMappingKey { .. }) {
+    if text.trim_start().starts_with('{') && !is_duplicate {
         return match serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>() {
             Ok(objects) => Ok(objects.into_iter().map(Tree::from).collect()),
             Err(error) => fail(Some(error.line() as u64), format!("is not valid JSON: {error}")),

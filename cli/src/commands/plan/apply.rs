@@ -1,11 +1,12 @@
 //! `plan -f`: what the provider would do if the manifests were applied.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use capvmss_api::conditions::reason;
 use capvmss_api::keys;
-use capvmss_controllers::preview::Extent;
+use capvmss_controllers::preview::{Extent, Unfinished};
 use k8s_openapi::ByteString;
 use kube::Client;
 use serde::Serialize;
@@ -29,6 +30,11 @@ const PASSING_WAITS: [&str; 5] = [
     reason::WAITING_FOR_CLUSTER,
 ];
 
+/// Kinds that are worked on only as a part of a Cluster.
+const OWNED_KINDS: [&str; 2] = ["AzureCluster", "AzureMachinePool"];
+/// Kinds from which Cluster API makes Machines or pools of its own accord.
+const MAKERS: [&str; 4] = ["Cluster", "KubeadmControlPlane", "MachineDeployment", "Machine"];
+
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Changes {
@@ -38,14 +44,20 @@ struct Changes {
     objects: Vec<Entry>,
     /// Objects that are no part of Cluster API, such as Secrets.
     not_compared: usize,
+    /// The namespaces and names of those Secrets.
+    #[serde(skip)]
+    secrets: HashSet<(String, String)>,
 }
 
 pub async fn run(flags: &Flags) -> Result<bool> {
     let client = flags.kubernetes.connect().await?;
     let (documents, findings) = manifests::read(&flags.filename, client.default_namespace());
     let (admission, mut changes) = (Admission::new()?, Changes { findings, ..Changes::default() });
-    let mut readable = Vec::new();
+    let (mut readable, mut seen) = (Vec::new(), HashSet::new());
     for document in &documents {
+        if !seen.insert((document.group(), document.kind(), &document.namespace, document.name())) {
+            changes.findings.push(document.error("metadata.name", "is also an earlier object's; remove one of them"));
+        }
         let (defaulted, faults) = admission.read(document)?;
         changes.findings.extend(faults);
         readable.push((document, defaulted));
@@ -71,6 +83,9 @@ impl Changes {
         for (document, defaulted) in &documents {
             if !document.group().ends_with(keys::CLUSTER_API_GROUP) {
                 stored.extend(identity_secret(document));
+                if document.kind() == "Secret" {
+                    self.secrets.insert((document.namespace.clone(), document.name().to_owned()));
+                }
                 self.not_compared += 1;
                 continue;
             }
@@ -95,6 +110,7 @@ impl Changes {
             self.objects.push(entry);
         }
         self.run_controllers(flags, client, &stored).await?;
+        self.look_for_loose_ends(client, &stored).await?;
         self.judge_edits(&stored);
         let lacks_quota = |entry: &Entry| entry.nodes.as_ref().is_some_and(|nodes| nodes.lacks_quota);
         self.ok = !self
@@ -129,6 +145,34 @@ impl Changes {
         Ok(())
     }
 
+    /// What no controller would work on, and pools whose nodes could never be made.
+    async fn look_for_loose_ends(&mut self, client: &Client, stored: &[Value]) -> Result<()> {
+        for entry in self.objects.iter_mut().filter(|entry| entry.refusals.is_empty() && entry.unfinished.is_none()) {
+            let is_in_files = |kind: &str, name: &str| {
+                let is_at = |metadata: &Value| metadata["namespace"] == *entry.namespace && metadata["name"] == name;
+                stored.iter().find(|object| object["kind"] == kind && is_at(&object["metadata"]))
+            };
+            let mut cause = None;
+            if !entry.is_reached && OWNED_KINDS.contains(&entry.kind.as_str()) {
+                let message = "no Cluster leads to it; add the objects that refer to it".to_owned();
+                cause = Some((reason::WAITING_FOR_OWNER, message));
+            }
+            let pool = is_in_files("MachinePool", &entry.name).filter(|_| entry.kind == "MachinePool");
+            for (field, kind, name, group) in pool.map(references).unwrap_or_default() {
+                let is_given = self.secrets.contains(&(entry.namespace.clone(), name.to_owned())) && kind == "Secret";
+                if !is_given
+                    && is_in_files(kind, name).is_none()
+                    && !dry_run::exists(client, &group, kind, &entry.namespace, name).await?
+                {
+                    let message = format!("{field}: {kind} {name} is neither in these files nor in the cluster");
+                    cause = Some((reason::INVALID_SPEC, message));
+                }
+            }
+            entry.unfinished = cause.map(|(reason, message)| Unfinished { reason: reason.to_owned(), message });
+        }
+        Ok(())
+    }
+
     fn judge_edits(&mut self, stored: &[Value]) {
         for index in 0..self.objects.len() {
             let entry = &self.objects[index];
@@ -156,6 +200,19 @@ impl Changes {
             self.objects[index].edits.iter_mut().zip(effects).for_each(|(edit, effect)| edit.effect = effect);
         }
     }
+}
+
+/// What a MachinePool's nodes are made from: each one's field, kind, name and API group.
+fn references(pool: &Value) -> Vec<(&'static str, &str, &str, String)> {
+    let (machine, secret) = (&pool["spec"]["template"]["spec"], "bootstrap.dataSecretName");
+    let typed = |field, to| {
+        let to: &Value = to;
+        let group = to["apiGroup"].as_str().or(text(&to["apiVersion"]).split('/').next()).unwrap_or_default();
+        Some((field, to["kind"].as_str()?, to["name"].as_str()?, group.to_owned()))
+    };
+    let data = || Some((secret, "Secret", machine["bootstrap"]["dataSecretName"].as_str()?, String::new()));
+    let bootstrap = typed("bootstrap.configRef", &machine["bootstrap"]["configRef"]).or_else(data);
+    typed("infrastructureRef", &machine["infrastructureRef"]).into_iter().chain(bootstrap).collect()
 }
 
 /// An identity's Secret, as the API server would store it. It is never sent there.
@@ -189,6 +246,9 @@ impl Report for Changes {
         });
         if edits().any(|edit| edit.effect == EditEffect::ClusterApi) {
             lines.push("Cluster API may replace further Machines for the edits that are up to it.".to_owned());
+        }
+        if self.objects.iter().any(|entry| entry.is_new && MAKERS.contains(&entry.kind.as_str())) {
+            lines.push("Not counted: the Machines and pools that Cluster API will make, and their quota.".to_owned());
         }
         if self.not_compared > 0 {
             lines.push(format!(

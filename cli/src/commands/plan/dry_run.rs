@@ -3,7 +3,7 @@
 use anyhow::Result;
 use kube::api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube::core::{Request, Status};
-use kube::{Client, Error, Resource};
+use kube::{Api, Client, Error, Resource};
 use serde_json::{Value, json};
 
 use crate::commands::kubernetes;
@@ -28,11 +28,6 @@ pub async fn apply(
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(document.group(), version, document.kind()));
     let requests = Request::new(DynamicObject::url_path(&resource, Some(&document.namespace)));
     let name = document.name();
-    let is_name = |text: &str| {
-        text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-    };
-    // These go into the URL.
     if ![name, &document.namespace, document.group(), version, document.kind()].into_iter().all(is_name) {
         let message = "metadata.name, metadata.namespace, apiVersion or kind is missing or malformed; correct it";
         return Ok((None, Answer::Refused(vec![message.to_owned()])));
@@ -68,6 +63,26 @@ pub async fn apply(
         Err(error) => return Err(kubernetes::explain(error)),
     };
     Ok((live, answer))
+}
+
+/// Whether text can stand in a URL as it is.
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
+/// `group` is empty for the core kinds.
+pub async fn exists(client: &Client, group: &str, kind: &str, namespace: &str, name: &str) -> Result<bool> {
+    if ![namespace, name].into_iter().all(is_name) || !(group.is_empty() || is_name(group)) {
+        return Ok(false);
+    }
+    let resource = match kube::discovery::group(client, group).await {
+        Err(Error::Discovery(_)) => None,
+        served => served.map_err(kubernetes::explain)?.recommended_kind(kind),
+    };
+    let Some((resource, _)) = resource else { return Ok(false) };
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
+    Ok(api.get_metadata_opt(name).await.map_err(kubernetes::explain)?.is_some())
 }
 
 /// As `kubectl apply` patches a custom resource: the manifest, and a removal of what only the last one had.

@@ -14,8 +14,9 @@ use crate::commands::manifests::member;
 /// Parts of the paths whose values may be secret.
 const HIDDEN: [&str; 4] = [".settings", ".protectedSettings", ".storageAccountURI", ".variables"];
 const MAX_SHOWN_CHARS: usize = 60;
-/// A controller may write these between our read and the dry run.
-const NOT_THE_USERS: [&str; 3] = [LAST_APPLIED, keys::RECORD, "spec.providerIDList"];
+/// A controller or a conversion may write these between our read and the dry run.
+const NOT_THE_USERS: [&str; 4] =
+    [LAST_APPLIED, keys::RECORD, "spec.providerIDList", "cluster.x-k8s.io/conversion-data"];
 /// The fields that a revision knows by another name.
 const IN_REVISION_AS: [(&str, &str); 6] = [
     ("spec.template.spec.version", "kubernetesVersion"),

@@ -32,6 +32,9 @@ pub struct Entry {
     /// Why the rest of its writes are not known.
     pub unfinished: Option<Unfinished>,
     pub notes: Vec<String>,
+    /// A controller has worked on it.
+    #[serde(skip)]
+    pub is_reached: bool,
 }
 
 impl Entry {
@@ -43,6 +46,7 @@ impl Entry {
     pub fn add(&mut self, outcome: ObjectOutcome) {
         (self.kind, self.namespace, self.name) = (outcome.kind, outcome.namespace, outcome.name);
         (self.azure_writes, self.nodes, self.unfinished) = (outcome.azure_writes, outcome.outlook, outcome.unfinished);
+        self.is_reached = true;
         let judgements = [conditions::SPEC_ACCEPTED, conditions::SIZES_USABLE, conditions::PRICES_KNOWN];
         for fault in outcome.conditions.iter().filter(|it| !it.is_true() && judgements.contains(&it.type_.as_str())) {
             let is_cause =
@@ -94,6 +98,7 @@ impl Entry {
         if let Some(Unfinished { reason, message }) = &self.unfinished {
             let help =
                 if reason == reason::AUTHENTICATION_FAILED { format!("; {SIGN_IN_HELP}") } else { String::new() };
+            let message = message.strip_prefix(&format!("{reason}: ")).unwrap_or(message);
             add("not judged", format!("{reason}: {message}{help}"));
         }
         self.notes.iter().for_each(|note| add("note", note.clone()));

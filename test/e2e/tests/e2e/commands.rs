@@ -15,8 +15,11 @@ async fn plan_foretells_a_rollout_without_a_write_and_status_follows_it() -> Res
     let sandbox = start().await?;
     let cluster = Cluster::new(&sandbox, "default", "test");
     let manifests = cluster.manifests(WORKERS).await?;
-    let (code, printed) = plan(&cluster, &manifests).await?;
-    assert!(printed.contains("AzureMachinePool default/test-workers (new)"), "{code}: {printed}");
+    for flavor in ["", "flexible", "placement", "spot", "windows"] {
+        let (code, printed) = plan(&cluster, &cluster.flavor(flavor, WORKERS).await?).await?;
+        assert_mentions(&printed, &["AzureMachinePool default/test-workers (new)", "3 added", "Not counted: the"]);
+        assert_eq!(code, 0, "{printed}");
+    }
     assert!(cluster.azure_pool().await?.is_null());
     cluster.apply(&manifests).await?;
     cluster.settled(WORKERS).await?;
@@ -68,7 +71,14 @@ async fn each_edit_is_told_apart(cluster: &Cluster<'_>, manifests: &Manifests) -
     let mut with_cluster_tag = manifests.clone();
     with_cluster_tag.edit("AzureCluster", &json!({"spec": {"additionalTags": {"team": "a"}}}));
     let pool = |spec| edited(manifests, spec);
-    let cases: [(Manifests, i32, &[&str]); 9] = [
+    let machine = |spec: Value| with_machine_pool(json!({"template": {"spec": spec}}));
+    let [unowned, _] = extra_pool(cluster, "unowned", 1);
+    let cases: [(Manifests, i32, &[&str]); 14] = [
+        (Manifests(vec![unowned.clone()]), 1, &["no Cluster leads to it"]),
+        (Manifests(vec![unowned.clone(), unowned]), 1, &["is also an earlier object's"]),
+        (machine(json!({"infrastructureRef": {"name": "typo"}})), 1, &["AzureMachinePool typo is neither"]),
+        (machine(json!({"bootstrap": {"configRef": {"name": "typo"}}})), 1, &["KubeadmConfig typo is neither"]),
+        (machine(json!({"bootstrap": {"configRef": null, "dataSecretName": "typo"}})), 1, &["Secret typo is neither"]),
         (manifests.clone(), 0, &["No changes."]),
         (pool(json!({"additionalTags": {"team": "a"}})), 0, &["in place spec.additionalTags.team", "3 kept, none"]),
         (with_cluster_tag, 0, &["in place spec.additionalTags.team", "AzureMachine default/", "Pools replace 0"]),

@@ -48,7 +48,7 @@ fn the_image_runs_its_program_without_root_and_with_certificate_authorities() ->
     };
     assert_mentions(&run(&[], "--version"), &[concat!("capvmss ", env!("CARGO_PKG_VERSION"))]);
     // The client for Azure is made first, and cannot be made without authorities.
-    assert_mentions(&run(&[], "manager"), &["no Kubernetes configuration"]);
+    assert_mentions(&run(&[], "manager"), &["no usable kubeconfig"]);
     assert_mentions(&run(&["--env=SSL_CERT_FILE=/LICENSE"], "manager"), &["cannot set up TLS"]);
     Ok(())
 }
