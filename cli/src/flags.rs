@@ -219,7 +219,7 @@ mod tests {
         let cells = |row: &str| row.split('|').skip(1).take(3).map(|cell| cell.trim().replace('`', "")).collect();
         let (real, documented): (BTreeSet<_>, BTreeSet<Vec<String>>) =
             (command().get_arguments().map(describe).collect(), rows.map(cells).collect());
-        assert_eq!(real.symmetric_difference(&documented).collect::<Vec<_>>(), [&Vec::<String>::new(); 0]);
+        assert_eq!(&real ^ &documented, BTreeSet::new());
     }
 
     #[test]

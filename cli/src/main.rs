@@ -22,15 +22,15 @@ struct Cli {
 enum Command {
     /// Run the controllers, against the cluster of $KUBECONFIG or the one that the Pod runs in.
     #[command(args_override_self = true)]
-    Manager(flags::ManagerFlags),
+    Manager(Box<flags::ManagerFlags>),
     #[command(flatten)]
-    Other(commands::Command),
+    Other(Box<commands::Command>),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let flags = match Cli::parse().command {
-        Command::Manager(flags) => flags,
+        Command::Manager(flags) => *flags,
         Command::Other(command) => return command.run().await,
     };
     match manager::run(flags).await {

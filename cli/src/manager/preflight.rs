@@ -98,8 +98,7 @@ async fn missing_permissions(client: &Client, needs: &[ResourceAttributes]) -> k
             reviews.create(&PostParams::default(), &SelfSubjectAccessReview { spec, ..Default::default() }).await;
         review.map(|review| review.status.is_some_and(|status| status.allowed))
     };
-    let answers: Vec<bool> =
-        stream::iter(needs).map(|need| is_allowed(need)).buffered(REVIEWS_AT_ONCE).try_collect().await?;
+    let answers: Vec<bool> = stream::iter(needs).map(&is_allowed).buffered(REVIEWS_AT_ONCE).try_collect().await?;
     let mut verbs = BTreeMap::<String, Vec<&str>>::new();
     for (need, _) in needs.iter().zip(answers).filter(|(_, is_allowed)| !is_allowed) {
         let parts = [("", &need.resource), (".", &need.group), ("/", &need.subresource), (" in ", &need.namespace)];

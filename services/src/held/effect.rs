@@ -91,9 +91,7 @@ fn compare(path: &str, before: &Value, after: &Value, changes: &mut Vec<(Effect,
             compare(path, &Value::Object(Default::default()), after, changes)
         }
         (Value::String(old), Value::String(new)) if path.ends_with(".id") || path.starts_with("dnsSettings.") => {
-            if !old.eq_ignore_ascii_case(new) {
-                changes.push((Effect::Replace, path.to_owned()));
-            }
+            changes.extend((!old.eq_ignore_ascii_case(new)).then(|| (Effect::Replace, path.to_owned())));
         }
         _ if before != after => {
             let name = path.rsplit('.').next().unwrap_or_default();

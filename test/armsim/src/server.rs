@@ -117,18 +117,24 @@ async fn serve_arm(Shared { sim, kubelet }: &Shared, request: &Request) -> Respo
         (reply, damage, deletions, latency)
     };
     // Look at the Nodes before replying, so that nothing the caller does next can change the record.
-    if let Some(kubelet) = kubelet {
-        for (index, event) in deletions {
-            let node = kubelet.inspect(&event).await;
-            let recorded = &mut sim.world.lock().journal.vm_events[index];
-            match node {
-                Ok(node) => recorded.node = node,
-                Err(error) => recorded.reason = Some(format!("{error:#}")),
-            }
-        }
+    if let Some(kubelet) = kubelet.clone().filter(|_| !deletions.is_empty()) {
+        // In a task of its own, which goes on if the caller dies.
+        tokio::spawn(record_nodes(sim.clone(), kubelet, deletions)).await.ok();
     }
     if !latency.is_zero() {
         tokio::time::sleep(latency).await;
     }
     delivery::respond(reply, damage.as_ref())
+}
+
+/// Each event comes with its place in the journal.
+async fn record_nodes(sim: ArmSim, kubelet: Arc<Kubelet>, deletions: Vec<(usize, VmEvent)>) {
+    for (index, event) in deletions {
+        let node = kubelet.inspect(&event).await;
+        let recorded = &mut sim.world.lock().journal.vm_events[index];
+        match node {
+            Ok(node) => recorded.node = node,
+            Err(error) => recorded.reason = Some(format!("{error:#}")),
+        }
+    }
 }

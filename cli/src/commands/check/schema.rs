@@ -52,8 +52,9 @@ impl Validator {
         let (mut compiler, mut schemas, mut schema) = (Compiler::new(), Schemas::new(), schema.clone());
         bound_integers(&mut schema);
         compiler.set_default_draft(Draft::V7);
-        let index = compiler.add_resource(URL, schema).and_then(|()| compiler.compile(URL, &mut schemas));
-        Ok(Self { index: index.map_err(|error| format!("a CRD's schema is not valid: {error:#}"))?, schemas })
+        let explain = |error| format!("a CRD's schema is not valid: {error:#}");
+        compiler.add_resource(URL, schema).map_err(explain)?;
+        Ok(Self { index: compiler.compile(URL, &mut schemas).map_err(explain)?, schemas })
     }
 
     /// Each field, and what is wrong with it.
@@ -84,11 +85,11 @@ fn describe(error: &ValidationError, object: &Value) -> Vec<(String, String)> {
         }
         ErrorKind::Type { want, .. } => {
             let want = want.iter().map(|type_| type_.to_string()).next().unwrap_or_default();
+            let wants_plain = ["integer", "number", "boolean"].contains(&want.as_str());
+            let is_plain = |quoted: &str| quoted.parse::<f64>().is_ok() || quoted.parse::<bool>().is_ok();
             let remedy = match value {
                 Value::Number(_) | Value::Bool(_) if want == "string" => "; put it in quotes",
-                Value::String(quoted) if quoted.parse::<f64>().is_ok() || quoted.parse::<bool>().is_ok() => {
-                    if ["integer", "number", "boolean"].contains(&want.as_str()) { "; remove its quotes" } else { "" }
-                }
+                Value::String(quoted) if wants_plain && is_plain(quoted) => "; remove its quotes",
                 _ => "",
             };
             format!("must be {}{remedy}", type_in_words(&want))
