@@ -114,7 +114,11 @@ fn name_of(item: &Value) -> Option<&str> {
 
 fn namesake<'a>(items: &'a [Value], like: &Value) -> Option<&'a Value> {
     let name = name_of(like)?;
-    items.iter().find(|item| name_of(item).is_some_and(|other| other.eq_ignore_ascii_case(name)))
+    // References to the children of different resources may share their last segment.
+    let id = like["id"].as_str();
+    let has_its_id = |item: &&Value| item["id"].as_str().zip(id).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
+    let has_its_name = |item: &&Value| name_of(item).is_some_and(|other| other.eq_ignore_ascii_case(name));
+    items.iter().find(has_its_id).or_else(|| items.iter().find(has_its_name))
 }
 
 #[cfg(test)]
@@ -140,6 +144,12 @@ mod tests {
         assert_eq!(judged(rules(&["a", "b"]), rules(&["a"])), (Effect::Delete, vec!["rules[b] (removed)".into()]));
         assert_eq!(judged(json!({"natGateway": {"id": "/a"}}), json!({})).0, Effect::Delete);
         assert_eq!(judged(json!({"resourceGuid": "a"}), json!({})), (Effect::Update, vec![]));
+    }
+
+    #[test]
+    fn references_that_end_alike_are_told_apart() {
+        let users = json!({"ipConfigurations": [{"id": "/a/config"}, {"id": "/b/config"}]});
+        assert_eq!(judged(users.clone(), users), (Effect::Update, vec![]));
     }
 
     #[test]

@@ -90,7 +90,8 @@ impl<'a> Cluster<'a> {
 
     /// Polls `probe` until it gives a value.
     pub async fn wait<T>(&self, what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        // A soak's clusters are larger, and it keeps the machine busier.
+        let deadline = Instant::now() + PATIENCE * if std::env::var_os("SOAK").is_some() { 5 } else { 1 };
         loop {
             let found = probe().await.with_context(|| format!("while waiting until {what}"))?;
             self.audit().await?;

@@ -79,7 +79,10 @@ pub fn configure_clusterctl(workspace: &Workspace, release: &Path) -> Result<()>
         let url = newest_version(&workspace.tools.join("repository").join(manager.label))?.join(manager.components);
         providers.push(json!({"name": manager.name, "type": manager.kind, "url": url}));
     }
-    workspace.write("config/cluster-api/clusterctl.yaml", &format!("{:#}\n", json!({"providers": providers}))).map(drop)
+    // There is no such file. It keeps clusterctl from asking GitHub, should it ever look for cert-manager.
+    let cert_manager = json!({"url": workspace.path("cert-manager/latest/cert-manager.yaml")});
+    let settings = json!({"providers": providers, "cert-manager": cert_manager});
+    workspace.write("config/cluster-api/clusterctl.yaml", &format!("{settings:#}\n")).map(drop)
 }
 
 pub async fn install(workspace: &Workspace, kubernetes: &Kubernetes, env: &BTreeMap<String, String>) -> Result<()> {

@@ -65,8 +65,10 @@ pub fn write(workspace: &Workspace, env: &BTreeMap<String, String>) -> Result<()
 
 /// clusterctl is wrapped, so that its settings leave the user's other programs alone.
 fn write_commands(workspace: &Workspace) -> Result<()> {
+    // `init` tests for cert-manager in this namespace, and finds none while that of the last `init` is being deleted.
+    let wait = "[ \"$1\" != init ] || kubectl wait --for=delete --timeout=3m namespace/cert-manager-test >/dev/null";
     let wrapper = format!(
-        "#!/bin/sh\nXDG_CONFIG_HOME={} CLUSTERCTL_DISABLE_VERSIONCHECK=true GOPROXY=off exec {} \"$@\"\n",
+        "#!/bin/sh\n{wait}\nXDG_CONFIG_HOME={} CLUSTERCTL_DISABLE_VERSIONCHECK=true GOPROXY=off exec {} \"$@\"\n",
         quote(&workspace.path("config")),
         quote(&workspace.tool("clusterctl").to_string_lossy()),
     );
