@@ -61,6 +61,8 @@ pub fn vm(spec: &VmSpec, context: &VmContext, record: &mut Record) -> Result<VmS
 
     data_disks(&mut spec.data_disks, context.kind, record);
     if let Some(spot) = &mut spec.spot_vm_options {
+        // The Go provider stored 0.05 as 50m, and another spelling must not roll a pool.
+        spot.max_price = spot.max_price.take().map(crate::Quantity::in_decimal);
         match (spec.os_disk.diff_disk_settings.is_some(), context.kind) {
             // Azure cannot deallocate a VM with an ephemeral OS disk.
             (true, _) => _ = spot.eviction_policy.get_or_insert(EvictionPolicy::Delete),

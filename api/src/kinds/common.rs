@@ -12,6 +12,12 @@ const QUANTITY_PATTERN: &str = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[num
 pub struct Quantity(pub IntOrString);
 
 impl Quantity {
+    /// The one spelling of its value, if it has one.
+    #[must_use]
+    pub fn in_decimal(self) -> Self {
+        self.to_f64().map_or(self, |value| Self(IntOrString::String(value.to_string())))
+    }
+
     pub fn to_f64(&self) -> Option<f64> {
         let text = match &self.0 {
             IntOrString::Int(whole) => return Some(f64::from(*whole)),

@@ -162,6 +162,20 @@ fn surge_rounds_up_unavailability_down_and_never_are_both_zero() {
 }
 
 #[test]
+fn each_spelling_of_a_price_resolves_alike() {
+    let usual = cluster(json!({}), &mut Record::default());
+    let resolved = |price: Value| {
+        let spec = json!({"spotVMOptions": {"maxPrice": price}});
+        compact(&vm_in(&usual, spec, VmKind::PoolInstance, false, &mut Record::default()).unwrap().spot_vm_options)
+    };
+    assert_eq!(
+        ["0.05", "50m", "5e-2"].map(|price| resolved(json!(price))),
+        [(); 3].map(|()| json!({"maxPrice": "0.05"}))
+    );
+    assert_eq!(resolved(json!(-1)), resolved(json!("-1")));
+}
+
+#[test]
 fn names_and_numbers_follow_the_conventions_of_kubernetes_and_azure() {
     assert_eq!(["0.05", "50m", "5e-2"].map(|text| parse::<Quantity>(json!(text)).to_f64()), [Some(0.05); 3]);
     assert_eq!(keys::label_value(&"a".repeat(63)).len(), 63);

@@ -10,6 +10,7 @@ mod placed;
 mod pool_machines;
 mod report;
 mod retry;
+mod reuse;
 mod role;
 mod waiting;
 mod writes;
@@ -30,6 +31,7 @@ use kube::ResourceExt;
 use members::Members;
 use placed::Launcher;
 use retry::{Retry, time_until};
+use reuse::ReuseGuard;
 use role::Role;
 use writes::Wish;
 
@@ -51,6 +53,7 @@ pub struct PoolController {
     view: AzureView,
     memory: Memory,
     role: Role,
+    reuse: ReuseGuard,
     launcher: Launcher,
 }
 
@@ -280,6 +283,9 @@ impl PoolController {
         }
         let zones = desired.model.as_ref().ok().map(|model| (model.zones.clone(), model.zone_balance));
         self.view.writes.hold_back(Wish { spec, zones, tags: this.set.home.tags.clone() }, &mut plan);
+        if !this.set.flexible {
+            self.reuse.hold_back(&mut plan, !members.lingering.is_empty(), this.pass.now);
+        }
         self.view.require_fresh_for(this, &plan)?;
         self.memory = plan.memory.clone();
         Ok(plan)

@@ -4,6 +4,7 @@
 mod autoscalers;
 mod capz;
 mod capz_flavors;
+mod capz_takeover;
 mod clusters;
 mod commands;
 mod conformance;
@@ -33,4 +34,3 @@ mod schemas;
 mod selection;
 mod sizes;
 mod support;
-mod takeover;

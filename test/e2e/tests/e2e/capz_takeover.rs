@@ -113,8 +113,7 @@ async fn take_over(data: &Path, names: &[String], pool: Pool, counts: &mut Count
         assert_keeps_inherited_defaults(sandbox, cases.last().unwrap());
     }
 
-    // Replacing the CRDs once more takes as long as a cluster does, so only a soak goes back.
-    let kept = cases.pop_if(|_| matches!(pool, Pool::AsRecorded));
+    let kept = cases.pop_if(|_| growing.is_some());
     let objects = recordings.objects();
     all(cases.iter().map(|case| objects.delete("Cluster", &case.name))).await?;
     all(cases.iter().map(|case| case.gone(&recordings))).await?;
@@ -435,7 +434,12 @@ async fn go_back(recordings: &Recordings, case: &Case) -> Result<()> {
     sandbox.run("kubectl", &check, &stored.to_string(), &[]).await?;
 
     objects.patch("Cluster", &case.name, json!({"spec": {"paused": false}})).await?;
-    let follows = async || Ok(items(&objects.get("Cluster", &case.name).await?["status"]["failureDomains"]).len() == 1);
+    let follows = async || {
+        // The Go provider would write more than once. A watch from before the CRD changed drops what its schema lacks.
+        let touch = json!({"metadata": {"annotations": {"touched": jiff::Timestamp::now().as_second().to_string()}}});
+        objects.patch("AzureCluster", &case.name, touch).await?;
+        Ok(items(&objects.get("Cluster", &case.name).await?["status"]["failureDomains"]).len() == 1)
+    };
     cluster.until("Cluster API reads the Go provider's status", follows).await?;
     assert_eq!(sandbox.armsim().writes().len(), writes);
     Ok(())
