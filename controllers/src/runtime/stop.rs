@@ -135,6 +135,10 @@ impl From<kube::Error> for Stop {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if [404, 409].contains(&status.code) => Self::Stale,
+            // A proxy or load balancer in front of the API server may answer with no body.
+            kube::Error::Api(status) if status.message.trim().is_empty() => {
+                Self::Kubernetes(format!("the Kubernetes API answered {} without a description", status.code))
+            }
             kube::Error::Api(status) => Self::Kubernetes(status.message),
             other => Self::Kubernetes(other.to_string()),
         }

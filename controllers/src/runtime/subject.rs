@@ -161,6 +161,9 @@ impl<'a, K: Reported> Subject<'a, K> {
         let ready = match stop {
             None => Some(Condition::new(conditions::READY, true, reason::READY, "")),
             Some(stop) => stop.describe().map(|(reason, mut message)| {
+                if message.trim().is_empty() {
+                    message = format!("{reason}, with no further description");
+                }
                 if stop.lacks_access() && self.object.meta().deletion_timestamp.is_some() {
                     message += &format!(
                         "; restore access, or set the annotation {}=true to leave the resources in Azure",
