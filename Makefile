@@ -24,7 +24,7 @@ export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 2 ? 2 : 4)))
 documents = awk 'FNR == 1 && NR > 1 { print "---" } { print }' $(1)
 template = $(call documents,$(patsubst %,config/templates/parts/%.yaml,cluster workers $(1)))
 
-.PHONY: help demo test soak lint generate release image image-push sandbox sandbox-down build tools rust
+.PHONY: help demo test soak bench lint generate release image image-push sandbox sandbox-down build tools rust
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -38,6 +38,10 @@ test: tools build release ## Run every test
 
 soak: tools build release ## Play every fault, and take over every recorded cluster; prints the counts
 	SOAK=1 cargo test --locked --workspace --test e2e soak -- --include-ignored --nocapture
+
+bench: tools release $(RELEASE_BINARY) ## Measure calls, delays and memory; BENCH_ARGS go to the benchmark
+	cargo build --locked --release --package bench
+	$(TARGET)/release/bench --output $(TARGET)/bench.json $(BENCH_ARGS)
 
 lint: rust ## Run rustfmt, clippy, shellcheck and ruff
 	cargo fmt --all --check

@@ -39,6 +39,7 @@ pub mod reason {
     pub const UNEXPECTED_REPLY: &str = "UnexpectedAzureReply";
     pub const NOT_OWNED: &str = "ResourceNotOwned";
     pub const RESOURCE_MISSING: &str = "ResourceMissing";
+    pub const REQUEST_BUDGET_SPENT: &str = "RequestBudgetSpent";
     pub const KUBERNETES_ERROR: &str = "KubernetesError";
 
     pub const WAITING_FOR_OWNER: &str = "WaitingForOwner";

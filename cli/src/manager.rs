@@ -147,3 +147,17 @@ fn options(flags: &ManagerFlags) -> Options {
         default_subscription: flags.azure_subscription_id.clone(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn a_preview_has_the_managers_defaults() {
+        let given = ManagerFlags::augment_args(Command::new("manager"))
+            .get_matches_from(["manager", "--azure-subscription-id="]);
+        assert_eq!(options(&ManagerFlags::from_arg_matches(&given).unwrap()), Options::default());
+    }
+}

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use capvmss_api::conditions::{self, Condition};
-use capvmss_api::keys;
+use capvmss_api::{StringMap, keys};
 use capvmss_planner::pool::{MachinePhase, NodeHealth};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::ObjectMeta;
@@ -11,10 +11,11 @@ use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Deserializer, Serialize};
 
 macro_rules! kind {
-    ($kind:ident, $plural:literal, $spec:ty, $status:ty) => {
+    ($kind:ident, $plural:literal, $spec:ty, $status:ty $(, $metadata:literal)?) => {
         #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
         #[serde(default)]
         pub struct $kind {
+            $(#[serde(deserialize_with = $metadata)])?
             pub metadata: ObjectMeta,
             pub spec: $spec,
             pub status: $status,
@@ -52,7 +53,7 @@ macro_rules! kind {
 }
 
 kind!(Cluster, "clusters", ClusterSpec, ClusterStatus);
-kind!(Machine, "machines", MachineSpec, MachineStatus);
+kind!(Machine, "machines", MachineSpec, MachineStatus, "used_metadata");
 kind!(MachinePool, "machinepools", MachinePoolSpec, Unread);
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -160,6 +161,25 @@ const NODE_HEALTHY: &str = "NodeHealthy";
 const DELETING: &str = "Deleting";
 const HEALTH_CHECK: [&str; 2] = ["HealthCheckSucceeded", "OwnerRemediated"];
 
+/// A fleet has thousands of Machines.
+fn used_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    let all = ObjectMeta::deserialize(deserializer)?;
+    let only = |map: Option<StringMap>, used: &[&str]| {
+        let kept: StringMap = map?.into_iter().filter(|(name, _)| used.contains(&name.as_str())).collect();
+        (!kept.is_empty()).then_some(kept)
+    };
+    Ok(ObjectMeta {
+        name: all.name,
+        namespace: all.namespace,
+        uid: all.uid,
+        resource_version: all.resource_version,
+        deletion_timestamp: all.deletion_timestamp,
+        labels: only(all.labels, &[keys::POOL_NAME_LABEL, keys::DEPLOYMENT_NAME_LABEL, keys::SET_NAME_LABEL]),
+        annotations: only(all.annotations, &[keys::DELETE_MACHINE]),
+        ..ObjectMeta::default()
+    })
+}
+
 /// Only statuses and reasons that we act on, so that nothing else wakes a worker.
 fn used_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
     let mut all = Vec::<Condition>::deserialize(deserializer)?;
@@ -170,7 +190,13 @@ fn used_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Con
             .any(|used| condition.type_ == *used)
     });
     // Its message quotes our own conditions.
-    all.iter_mut().filter(|condition| condition.type_ == conditions::READY).for_each(|ready| ready.message.clear());
+    all.iter_mut()
+        .filter(|condition| condition.type_ == conditions::READY)
+        .for_each(|ready| ready.message = String::new());
+    for condition in &mut all {
+        (condition.last_transition_time, condition.observed_generation) = (None, None);
+    }
+    all.shrink_to_fit();
     Ok(all)
 }
 

@@ -116,7 +116,7 @@ impl ClusterController {
         // Writing the endpoint back is no reason to read Azure again.
         let inputs = AzureClusterSpec { control_plane_endpoint: ApiEndpoint::default(), ..object.spec.clone() };
         let (site, work) =
-            self.reconciled.for_inputs((inputs, draft.resolved.api_server_port), pass.context.options.sync_period);
+            self.reconciled.for_inputs((inputs, draft.resolved.api_server_port), pass.context.options.until_resync());
         // Nothing is stored before the survey, so a wrong name can still be corrected after it.
         let site = match site {
             Some(site) => site,

@@ -24,8 +24,9 @@ use crate::runtime::secrets::watch_secrets;
 use crate::runtime::wake::Subscriptions;
 
 const MAX_EVENT_NOTE_BYTES: usize = 1024;
+const RESYNC_JITTER: f64 = 0.1;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     /// The only namespace to work in.
     pub namespace: Option<String>,
@@ -49,7 +50,29 @@ pub struct Options {
     pub sweep_grace: Duration,
 }
 
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            namespace: None,
+            watch_filter: None,
+            sync_period: Duration::from_mins(10),
+            concurrency: 10,
+            concurrency_by_kind: HashMap::new(),
+            default_subscription: String::new(),
+            repair_grace: Duration::from_mins(5),
+            join_timeout: Duration::from_mins(20),
+            longest_block: Duration::from_hours(23),
+            sweep_grace: Duration::from_mins(15),
+        }
+    }
+}
+
 impl Options {
+    /// The sync period and a little more, so that objects that were read together drift apart.
+    pub(crate) fn until_resync(&self) -> Duration {
+        self.sync_period.mul_f64(1.0 + rand::random_range(0.0..RESYNC_JITTER))
+    }
+
     pub(crate) fn selects(&self, object: &impl Resource) -> bool {
         self.watch_filter.as_ref().is_none_or(|filter| object.labels().get(keys::WATCH_FILTER_LABEL) == Some(filter))
     }

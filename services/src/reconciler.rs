@@ -14,6 +14,8 @@ use crate::tags::Tags;
 
 /// How soon to look again at a resource that is busy with an operation for which we hold no token.
 pub const BUSY_INTERVAL: Duration = Duration::from_secs(5);
+/// Many operations end at once, whatever `Retry-After` says.
+pub const FIRST_POLL: Duration = Duration::from_secs(1);
 const TAGS_API_VERSION: &str = "2021-04-01";
 /// A body, new tags and stale tags take one write each.
 const MAX_WRITES_PER_PASS: usize = 3;
@@ -266,10 +268,18 @@ impl Reconciler<'_> {
 
     /// Sends a write, and stores its token if it goes on.
     pub(crate) async fn start(&self, service: &str, id: &ResourceId, write: &Write) -> Result<Progress<()>, Error> {
+        Ok(match self.send(service, id, write).await? {
+            Some(retry_after) => Progress::Pending { retry_after: retry_after.min(FIRST_POLL) },
+            None => Progress::Done(()),
+        })
+    }
+
+    /// The same, but gives the time to the first poll as Azure has stated it. `None` if the write is complete.
+    pub(crate) async fn send(&self, service: &str, id: &ResourceId, write: &Write) -> Result<Option<Duration>, Error> {
         let reply = self.arm.write(write).await?.success()?;
         let Some((token, retry_after)) = ResumeToken::begin(write, &reply, self.arm.operation_deadline(self.now))?
         else {
-            return Ok(Progress::Done(()));
+            return Ok(None);
         };
         crate::metrics::operation_started(service);
         self.operations.put(OperationState {
@@ -279,6 +289,6 @@ impl Reconciler<'_> {
             resource_group: id.group_name().to_owned(),
             data: token.encode(),
         });
-        Ok(Progress::Pending { retry_after })
+        Ok(Some(retry_after))
     }
 }

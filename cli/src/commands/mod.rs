@@ -1,5 +1,6 @@
 //! The commands that people run. None of them writes to Kubernetes or Azure.
 
+mod align;
 mod azure;
 mod check;
 mod kubernetes;
@@ -30,6 +31,9 @@ pub enum Command {
     /// List the VM sizes that nodes can use in a location.
     #[command(after_help = sizes::EXAMPLES)]
     Sizes(sizes::Flags),
+    /// Print a ClusterClass's templates without CAPZ's defaults, so that a later apply replaces no machine.
+    #[command(after_help = align::EXAMPLES)]
+    Align(align::Flags),
 }
 
 impl Command {
@@ -39,6 +43,7 @@ impl Command {
             Self::Plan(flags) => plan::run(flags).await,
             Self::Status(flags) => status::run(flags).await,
             Self::Sizes(flags) => sizes::run(flags).await,
+            Self::Align(flags) => align::run(flags).await,
         };
         match passed {
             Ok(true) => ExitCode::SUCCESS,

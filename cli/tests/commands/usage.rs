@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn each_command_has_examples_whose_flags_exist() {
     let desk = Desk::new();
-    for command in ["check", "plan", "status", "sizes"] {
+    for command in ["check", "plan", "status", "sizes", "align"] {
         let help = desk.run(&format!("{command} --help"), "").stdout;
         let (flags, examples) = help.split_once("Examples:").unwrap();
         let examples: Vec<&str> = examples.lines().filter_map(|line| Some(line.split_once("capvmss ")?.1)).collect();
@@ -23,7 +23,7 @@ fn each_command_has_examples_whose_flags_exist() {
 fn without_a_cluster_the_message_says_what_to_set() {
     let desk = Desk::new();
     desk.save("broken", "users: [{user: {token: hunter2}\n");
-    for command in ["status", "plan --takeover", "plan -f -"] {
+    for command in ["status", "plan --takeover", "plan -f -", "align -f -"] {
         assert_says(&desk.run(command, CLUSTER), 2, &["set KUBECONFIG or --kubeconfig"]);
     }
     for (command, code) in [("status", 2), ("manager", 1)] {

@@ -111,7 +111,7 @@ impl MachineController {
             self.deploy(subject, &resources, bootstrap.as_ref(), reconciler, &mut record).await?;
         }
         subject.claim(keys::MACHINE_FINALIZER, &record).await?;
-        let finished = self.reconciled.for_inputs(resources.clone(), pass.context.options.sync_period);
+        let finished = self.reconciled.for_inputs(resources.clone(), pass.context.options.until_resync());
         let outcome = resources.graph(bootstrap.as_ref()).reconcile(reconciler, finished).await;
         report::machine(subject, &resources, finished, &mut record).await?;
         let vm = finished.get(&resources.vm(None).id()).cloned();
@@ -188,7 +188,7 @@ impl MachineController {
             return Err(Stop::Waiting { reason, message: message.to_owned(), retry_after });
         }
         let role = RoleAssignment::new(&machine.profile.identity, machine.home.group.subscription(), principal)?;
-        let has_role = self.has_role.for_inputs(role.clone(), pass.context.options.sync_period);
+        let has_role = self.has_role.for_inputs(role.clone(), pass.context.options.until_resync());
         if *has_role {
             return Ok(());
         }

@@ -13,13 +13,15 @@ use capvmss_services::resources::scale_set::{Model, Observed, Work};
 use jiff::{SignedDuration, Timestamp};
 
 use super::PoolPass;
+use super::batches::GATHERING_TIME;
 use super::members::Members;
 use super::retry::{Retry, time_until};
-use super::writes::{Purpose, Writes};
+use super::writes::{Purpose, Writes, adds_instances};
 use crate::runtime::Stop;
 
-/// While an operation runs, most looks only poll it.
-const RELIST_INTERVAL: Duration = Duration::from_secs(30);
+/// While an operation runs, the set is listed after this long or this many polls.
+const RELIST_INTERVAL: Duration = Duration::from_secs(60);
+const POLLS_PER_LISTING: u32 = 6;
 /// For a pool that waits only for Kubernetes, whose events wake it anyway.
 const UNSETTLED_INTERVAL: Duration = Duration::from_secs(60);
 /// A Node that an outside scaler adds takes no Pods until we have listed it.
@@ -37,6 +39,12 @@ pub struct AzureView {
     is_outdated: bool,
     look_now: bool,
     next_look: Option<Instant>,
+    /// When to list the instances that a running write adds, so that they have Machines by the time that they boot.
+    early_look: Option<Instant>,
+    /// Until then, only a look that a plan needs is taken.
+    postponed_until: Option<Instant>,
+    /// The last plan has old instances to remove as soon as new ones are ready.
+    awaits_successors: bool,
     reads: Retry,
     login: Option<Login>,
     /// Instance IDs that need no further proof of being gone.
@@ -58,6 +66,9 @@ struct Reading {
     /// The time of the pass that took it.
     pass: Timestamp,
     taken: Instant,
+    polls_since: u32,
+    /// How long it serves a settled pool.
+    lifetime: Duration,
 }
 
 impl AzureView {
@@ -91,14 +102,11 @@ impl AzureView {
         let polled = self.writes.poll_if_due(this).await;
         self.is_outdated |= polled.ended;
         self.gone_ids.extend(polled.deleted_instances);
-        let is_due = match &self.reading {
-            None => true,
-            Some(_) if this.running_work().is_empty() => {
-                self.is_outdated || self.next_look.is_some_and(|due| due <= Instant::now())
-            }
-            Some(reading) => polled.any && (self.is_outdated || reading.taken.elapsed() >= RELIST_INTERVAL),
-        };
-        if is_due || self.look_now {
+        if polled.has_grown && self.awaits_successors {
+            // Their removal is about to need a look of its own.
+            self.postponed_until = Some(Instant::now() + GATHERING_TIME);
+        }
+        if self.is_look_due(this, polled.any) || self.look_now {
             match self.read(this, members).await {
                 Ok(()) => self.reads.reset(),
                 Err(error) => {
@@ -111,6 +119,20 @@ impl AzureView {
         if this.is_deleting() && self.observed().is_some() {
             this.set.abandon_operations(&this.reconciler);
         }
+    }
+
+    fn is_look_due(&mut self, this: &PoolPass<'_>, has_polled: bool) -> bool {
+        let Some(reading) = &mut self.reading else { return true };
+        let has_come = |due: &Instant| *due <= Instant::now();
+        let is_early_look = self.early_look.take_if(|due| has_come(due)).is_some();
+        if this.running_work().is_empty() {
+            let is_due = self.is_outdated || self.next_look.as_ref().is_some_and(has_come);
+            return is_due && self.postponed_until.as_ref().is_none_or(has_come);
+        }
+        reading.polls_since += u32::from(has_polled);
+        let is_old = reading.polls_since >= POLLS_PER_LISTING || reading.taken.elapsed() >= RELIST_INTERVAL;
+        let budget = this.reconciler.arm.budget(this.set.home.group.subscription());
+        (has_polled && self.is_outdated) || ((is_early_look || (has_polled && is_old)) && budget.has_spare_reads())
     }
 
     async fn read(&mut self, this: &PoolPass<'_>, members: &Members) -> Result<(), Error> {
@@ -150,8 +172,9 @@ impl AzureView {
         self.gone_ids = expected.into_iter().filter(|id| !is_listed(id)).collect();
 
         self.note_durations(observed.as_ref(), now);
-        self.reading = Some(Reading { observed, pass: now, taken: Instant::now() });
-        (self.is_outdated, self.look_now) = (false, false);
+        let lifetime = this.pass.context.options.until_resync();
+        self.reading = Some(Reading { observed, pass: now, taken: Instant::now(), polls_since: 0, lifetime });
+        (self.is_outdated, self.look_now, self.postponed_until) = (false, false, None);
         self.next_look = Some(Instant::now() + UNSETTLED_INTERVAL);
         Ok(())
     }
@@ -197,12 +220,29 @@ impl AzureView {
         self.gone_ids.contains(id) && self.instance(id).is_none()
     }
 
-    pub fn wrote(&mut self, action: &Action, outcome: Result<Option<Duration>, Error>) {
-        self.is_outdated = true;
+    pub fn wrote(&mut self, action: &Action, outcome: Result<Option<Duration>, Error>, now: Timestamp) {
+        match (action, &outcome) {
+            (_, Ok(Some(retry_after))) if adds_instances(action) => {
+                self.early_look = Some(Instant::now() + *retry_after);
+            }
+            (Action::DeleteInstances { ids }, Ok(Some(_))) => self.note_deleting(ids, now),
+            _ => self.is_outdated = true,
+        }
         if matches!(action, Action::ApplyLatestModel { .. }) {
             self.on_one_model = self.instances().map(|instance| instance.vm_id.clone()).collect();
         }
         self.writes.sent(action, outcome);
+    }
+
+    /// That is all that a listing would show.
+    fn note_deleting(&mut self, ids: &[String], now: Timestamp) {
+        let Some(observed) = self.reading.as_mut().and_then(|reading| reading.observed.as_mut()) else { return };
+        for id in ids {
+            if let Some(instance) = observed.instances.get_mut(id) {
+                instance.mark_deleting();
+                self.deleting_since.entry(instance.vm_id.clone()).or_insert(now);
+            }
+        }
     }
 
     /// Returns the time until the next pass is due.
@@ -217,11 +257,15 @@ impl AzureView {
             (!plan.is_settled(), UNSETTLED_INTERVAL),
         ];
         let applying = intervals.into_iter().filter(|(applies, _)| *applies).map(|(_, interval)| interval);
-        let interval = applying.fold(this.pass.context.options.sync_period, Duration::min);
+        let lifetime = self.reading.as_ref().map_or(this.pass.context.options.sync_period, |reading| reading.lifetime);
+        let interval = applying.fold(lifetime, Duration::min);
+        self.awaits_successors = plan.waits.iter().any(|wait| matches!(wait, Wait::Availability { .. }));
         self.next_look = self.reading.as_ref().map(|reading| reading.taken + interval);
 
-        let look = if self.is_outdated { Some(Instant::now()) } else { self.next_look }
-            .filter(|_| this.running_work().is_empty());
+        let look = match this.running_work().is_empty() {
+            true => if self.is_outdated { Some(Instant::now()) } else { self.next_look }.max(self.postponed_until),
+            false => self.early_look,
+        };
         let replan = plan.replan_at.and_then(|at| Duration::try_from(at.duration_since(this.pass.now)).ok());
         look.into_iter().chain(self.writes.next_due(this)).map(time_until).chain(replan).min().unwrap_or(interval)
     }

@@ -58,7 +58,7 @@ pub async fn execute(
             }
             write => {
                 let outcome = write_to_azure(this, view, desired, write).await?;
-                view.wrote(write, outcome);
+                view.wrote(write, outcome, this.pass.now);
             }
         }
     }

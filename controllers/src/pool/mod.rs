@@ -1,6 +1,7 @@
 //! AzureMachinePool: a scale set, and a pool machine for each of its instances.
 
 mod azure_view;
+mod batches;
 mod desired;
 mod execute;
 mod members;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use azure_view::AzureView;
+use batches::Batches;
 use capvmss_api::defaults::scale_set_name;
 use capvmss_api::record::Ledger;
 use capvmss_api::{AzureMachinePool, OrchestrationMode, keys};
@@ -44,6 +46,9 @@ use crate::runtime::worker::Controller;
 use crate::runtime::{Pass, Stop, Subject};
 use crate::scope::{self, Scope, no_owner};
 
+/// A pass takes time in proportion to the pool's size, and so do the changes that a pass for each would bring.
+const PATIENCE_PER_INSTANCE: Duration = Duration::from_millis(2);
+
 #[derive(Default)]
 pub struct PoolController {
     azure_json: AzureJson,
@@ -54,6 +59,7 @@ pub struct PoolController {
     memory: Memory,
     role: Role,
     reuse: ReuseGuard,
+    batches: Batches,
     launcher: Launcher,
 }
 
@@ -71,6 +77,10 @@ struct PoolPass<'a> {
 
 impl Controller for PoolController {
     type Kind = AzureMachinePool;
+
+    fn patience(&self) -> Duration {
+        PATIENCE_PER_INSTANCE * self.view.observed().map_or(0, |observed| observed.instances.len() as u32)
+    }
 
     async fn reconcile(
         &mut self,
@@ -242,12 +252,13 @@ impl PoolController {
             return Ok((members, plan));
         }
         let (pass, context) = (this.pass, this.pass.context);
-        pass.confirm(&context.clusters, &this.scope.cluster).await?;
-        pass.confirm(&context.pools, &subject.object).await?;
         // Before the Machines: an autoscaler marks its victim and then lowers the replica count.
-        if let Some(machine_pool) = &this.machine_pool {
-            pass.confirm(&context.machine_pools, machine_pool).await?;
-        }
+        let owner = async {
+            let Some(machine_pool) = &this.machine_pool else { return Ok(()) };
+            pass.confirm(&context.machine_pools, machine_pool).await
+        };
+        let cluster = pass.confirm(&context.clusters, &this.scope.cluster);
+        tokio::try_join!(cluster, pass.confirm(&context.pools, &subject.object), owner)?;
         let members = Members::read(this, true).await?;
         let plan = self.plan(this, desired, &members).await?;
         Ok((members, plan))
@@ -286,6 +297,9 @@ impl PoolController {
         if !this.set.flexible {
             self.reuse.hold_back(&mut plan, !members.lingering.is_empty(), this.pass.now);
         }
+        if !this.set.placed {
+            self.batches.hold_back(&mut plan, this.pass.now);
+        }
         self.view.require_fresh_for(this, &plan)?;
         self.memory = plan.memory.clone();
         Ok(plan)
@@ -294,8 +308,6 @@ impl PoolController {
 
 /// Only then is the quota worth a read.
 fn wants_instances(plan: &Plan) -> bool {
-    let asks = |action: &Action| {
-        matches!(action, Action::CreateSet { capacity: 1.. } | Action::Grow { .. } | Action::Launch { .. })
-    };
+    let asks = |action: &Action| writes::adds_instances(action) || matches!(action, Action::Launch { .. });
     plan.actions.iter().any(asks) || plan.waits.iter().any(|wait| matches!(wait, Wait::Shortfall(_)))
 }

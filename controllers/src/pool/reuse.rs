@@ -20,8 +20,7 @@ impl ReuseGuard {
         } else if plan.actions.iter().any(is_growth) {
             let end = self.since.get_or_insert(now).checked_add(LONGEST_HOLD).unwrap_or(now);
             if now < end {
-                plan.actions.retain(|action| !is_growth(action));
-                plan.replan_at = Some(plan.replan_at.map_or(end, |at| at.min(end)));
+                plan.postpone(is_growth, end);
             }
         }
     }

@@ -49,7 +49,7 @@ impl Role {
         let dropped = ledger.track(&mut record, RECORD_NAME, &entries);
         let dropped: Vec<RoleAssignment> =
             dropped.iter().filter_map(|entry| RoleAssignment::from_record(entry)).collect();
-        let is_granted = self.is_granted.for_inputs((), this.pass.context.options.sync_period);
+        let is_granted = self.is_granted.for_inputs((), this.pass.context.options.until_resync());
         if dropped.is_empty() && (*is_granted || self.wanted.is_none()) {
             return Ok(());
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use capvmss_planner::pool::{Action, Deletes, Plan, Spec, Wait};
 use capvmss_services::arm::{Class, Error};
-use capvmss_services::reconciler::Progress;
+use capvmss_services::reconciler::{FIRST_POLL, Progress};
 use capvmss_services::resources::scale_set::Work;
 
 use capvmss_services::tags::Tags;
@@ -61,6 +61,7 @@ struct Lane {
 pub struct Polled {
     pub any: bool,
     pub ended: bool,
+    pub has_grown: bool,
     pub deleted_instances: Vec<String>,
 }
 
@@ -77,6 +78,7 @@ impl Writes {
                     }
                     (Ok(Progress::Done(true)), Some(action)) => {
                         self.succeeded(action);
+                        polled.has_grown |= matches!(action, Action::Grow { .. });
                         if let Action::DeleteInstances { ids } = action {
                             polled.deleted_instances.clone_from(ids);
                         }
@@ -117,16 +119,27 @@ impl Writes {
         let work = if purpose == Purpose::Deletes { Work::Instances } else { Work::Set };
         match outcome {
             Ok(Some(retry_after)) => {
-                _ = self.running.insert(
-                    work,
-                    Running { next_poll: Some(Instant::now() + retry_after), action: Some(action.clone()) },
-                )
+                let wait = match action {
+                    // A listing takes the place of the first poll.
+                    _ if adds_instances(action) => retry_after * 2,
+                    Action::DeleteInstances { .. } => retry_after,
+                    _ => retry_after.min(FIRST_POLL),
+                };
+                let running = Running { next_poll: Some(Instant::now() + wait), action: Some(action.clone()) };
+                self.running.insert(work, running);
             }
             Ok(None) => self.succeeded(action),
             Err(error) => {
                 self.note_refusal(&error);
                 self.lanes.entry(purpose).or_default().failures.failed(error);
             }
+        }
+    }
+
+    /// Brings the next polls forward, except those that follow a failure.
+    pub fn poll_now(&mut self) {
+        if self.lanes.values().all(|lane| lane.blocked_until().is_none()) {
+            self.running.values_mut().for_each(|running| running.next_poll = None);
         }
     }
 
@@ -156,6 +169,8 @@ impl Writes {
         // An edit may be the fix for a failed write, so it is tried at once, unless Azure asked for a pause.
         let old = self.wish.replace(wish);
         if old.is_some() && old != self.wish {
+            // The edit may have to wait for an operation that has in fact ended.
+            self.poll_now();
             let is_throttled = |lane: &Lane| lane.failures.error().is_some_and(|error| error.class == Class::Throttled);
             self.lanes.retain(|purpose, lane| *purpose == Purpose::Deletes || is_throttled(lane));
         }
@@ -240,6 +255,10 @@ impl PoolPass<'_> {
     pub fn running_work(&self) -> Vec<Work> {
         ALL_WORK.into_iter().filter(|work| self.set.is_running(&self.reconciler, *work)).collect()
     }
+}
+
+pub fn adds_instances(action: &Action) -> bool {
+    matches!(action, Action::Grow { .. } | Action::CreateSet { capacity: 1.. })
 }
 
 /// `None` for an action that starts no operation to follow.

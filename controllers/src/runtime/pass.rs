@@ -1,10 +1,12 @@
 use std::sync::Arc;
 
+use capvmss_services::arm::Budget;
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
 use kube::{Resource, ResourceExt};
+use parking_lot::Mutex;
 
 use super::Stop;
 use super::cache::{Cache, Cached, same_content};
@@ -20,6 +22,7 @@ pub struct Pass<'a> {
     pub now: Timestamp,
     pub(super) inbox: &'a Arc<Inbox>,
     pub(super) secrets: &'a ReadSecrets,
+    pub(super) budget: &'a Mutex<Option<Arc<Budget>>>,
 }
 
 impl Pass<'_> {
@@ -97,6 +100,11 @@ impl Pass<'_> {
     /// Keeps the reply to our own write of a Secret.
     pub fn wrote_secret(&self, secret: Secret) {
         self.secrets.keep(Topic::object::<Secret>(self.namespace, &secret.name_any()), Some(Arc::new(secret)));
+    }
+
+    /// The worker's next resync then waits while this is low.
+    pub fn draws_on(&self, budget: Arc<Budget>) {
+        *self.budget.lock() = Some(budget);
     }
 
     fn subscribe(&self, topic: Topic) {

@@ -19,6 +19,10 @@ impl Topic {
     pub fn labelled<K: Resource<DynamicType = ()>>(namespace: &str, value: &str) -> Self {
         Self(format!("{}/{namespace}?{value}", K::kind(&())))
     }
+
+    pub fn is_labelled(&self) -> bool {
+        self.0.contains('?')
+    }
 }
 
 /// One worker's doorbell.

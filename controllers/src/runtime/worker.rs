@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
-use capvmss_services::arm::Class;
+use capvmss_services::arm::{Budget, Class};
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -23,6 +24,9 @@ use crate::context::Context;
 const MIN_PAUSE: Duration = Duration::from_millis(20);
 const STALE_RETRY: Duration = Duration::from_millis(200);
 const RESTART_PAUSE: Duration = Duration::from_secs(30);
+/// A resync that finds the request budget low looks again within the first, and goes ahead after the second.
+const BUDGET_RECHECK: Duration = Duration::from_secs(20);
+const LONGEST_DEFERRAL: Duration = Duration::from_mins(10);
 
 /// The logic of one kind. A value of the type is one object's memory between passes.
 pub trait Controller: Default + Send + 'static {
@@ -31,6 +35,11 @@ pub trait Controller: Default + Send + 'static {
     /// Whether to leave the object wholly alone, status included.
     fn ignores(_object: &Self::Kind) -> bool {
         false
+    }
+
+    /// How long after a pass the changes to groups of objects, such as a pool's Machines, are left to pile up.
+    fn patience(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// `Ok` means settled, and says when to compare with Azure again.
@@ -76,11 +85,15 @@ pub struct Worker<C> {
     key: Key,
     inbox: Arc<Inbox>,
     secrets: ReadSecrets,
+    /// What its requests to Azure count against.
+    budget: Mutex<Option<Arc<Budget>>>,
     controller: C,
     uid: Option<String>,
     failures: Failures,
     /// The version of the object that the last pass has dealt with in full.
     handled_version: Option<String>,
+    /// A group of objects that the last pass read has changed.
+    has_news_of_group: bool,
 }
 
 impl<C> Drop for Worker<C> {
@@ -91,16 +104,18 @@ impl<C> Drop for Worker<C> {
 
 impl<C: Controller> Worker<C> {
     pub fn new(context: Arc<Context>, key: Key) -> Self {
-        let (inbox, secrets, controller) = Default::default();
+        let (inbox, secrets, budget, controller) = Default::default();
         Self {
             context,
             key,
             inbox,
             secrets,
+            budget,
             controller,
             uid: None,
             failures: Failures::default(),
             handled_version: None,
+            has_news_of_group: false,
         }
     }
 
@@ -115,8 +130,14 @@ impl<C: Controller> Worker<C> {
             let (at_least, at_most) = self.pause_after(&outcome);
             let start = Instant::now();
             sleep_until(start + at_least).await;
-            if timeout_at(start + at_most, self.change()).await.is_err() {
-                self.secrets.forget_all();
+            let mut due = start + at_most;
+            while timeout_at(due, self.change(start)).await.is_err() {
+                let is_short = self.budget.lock().as_ref().is_some_and(|budget| !budget.has_spare_reads());
+                if outcome.is_err() || !is_short || start.elapsed() > at_most + LONGEST_DEFERRAL {
+                    self.secrets.forget_all();
+                    break;
+                }
+                due = Instant::now() + BUDGET_RECHECK.mul_f64(rand::random());
             }
         }
     }
@@ -125,10 +146,10 @@ impl<C: Controller> Worker<C> {
     pub async fn pass(&mut self) -> Option<Result<Duration, Stop>> {
         let context = self.context.as_ref();
         let idle = Some(Ok(context.options.sync_period));
-        self.handled_version = None;
+        (self.handled_version, self.has_news_of_group) = (None, false);
         self.secrets.forget(&self.inbox.take());
-        let pass =
-            Pass { context, namespace: &self.key.0, now: Timestamp::now(), inbox: &self.inbox, secrets: &self.secrets };
+        let (inbox, secrets, budget) = (&self.inbox, &self.secrets, &self.budget);
+        let pass = Pass { context, namespace: &self.key.0, now: Timestamp::now(), inbox, secrets, budget };
         let Ok(object) = pass.get(C::Kind::cache(context), &self.key.1) else { return idle };
         let object = object?;
         if !context.options.selects(object.as_ref()) || C::ignores(&object) {
@@ -195,11 +216,16 @@ impl<C: Controller> Worker<C> {
     }
 
     /// Waits for a change other than the echo of our own writes to the object.
-    async fn change(&mut self) {
+    async fn change(&mut self, last_pass: Instant) {
         let own = Topic::object::<C::Kind>(&self.key.0, &self.key.1);
+        let end_of_patience = last_pass + self.controller.patience();
         loop {
-            self.inbox.ring().await;
-            let changed = self.inbox.take();
+            tokio::select! {
+                () = self.inbox.ring() => {}
+                () = sleep_until(end_of_patience), if self.has_news_of_group => return,
+            }
+            let mut changed = self.inbox.take();
+            self.has_news_of_group |= changed.extract_if(Topic::is_labelled).count() > 0;
             self.secrets.forget(&changed);
             let current = C::Kind::cache(&self.context).get(&self.key.0, &self.key.1).ok().flatten();
             let is_handled = current.is_some_and(|object| {

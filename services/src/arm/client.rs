@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::budget::Budget;
-use super::pause::Pauses;
+use super::budget::{Budget, Budgets};
+use super::pause::{Pauses, subscription};
 use super::redact::Secrets;
 use super::{Class, Error, Resource, ResourceId};
 use crate::credentials::{Credential, root_cause};
@@ -21,7 +21,7 @@ const MAX_REPLY_BYTES: usize = 128 << 20;
 const MAX_PAGES: usize = 1000;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-/// Sends each request once. Retrying is left to the caller's next pass, so that no worker sleeps.
+/// Sends each request once, in its turn. Retrying is left to the caller's next pass.
 #[derive(Clone)]
 pub struct Arm {
     http: reqwest::Client,
@@ -36,7 +36,7 @@ pub struct Arm {
 /// What all clients know of Azure's throttling.
 #[derive(Default)]
 pub(crate) struct Shared {
-    budget: Budget,
+    budgets: Budgets,
     pauses: Pauses,
 }
 
@@ -111,7 +111,11 @@ impl Arm {
 
     /// How many instances can be worked on now, with room left for everything else in the subscription.
     pub fn spare_steps(&self, subscription: &str) -> usize {
-        self.shared.budget.spare_steps(subscription)
+        self.budget(subscription).spare_steps()
+    }
+
+    pub fn budget(&self, subscription: &str) -> Arc<Budget> {
+        self.shared.budgets.of(self.credential.client_id(), subscription)
     }
 
     pub fn endpoint(&self) -> &Url {
@@ -216,6 +220,10 @@ impl Arm {
         body: Option<&Value>,
         precondition: &Precondition,
     ) -> Result<Reply, Error> {
+        let turn = self.budget(subscription(url)).take_turn(method, url)?;
+        if !turn.wait.is_zero() {
+            tokio::time::sleep(turn.wait).await;
+        }
         let mut request =
             self.http.request(method.clone(), url.clone()).bearer_auth(self.credential.token().await?.secret());
         request = match precondition {
@@ -249,7 +257,7 @@ impl Arm {
             Some(sent) => self.secrets.and_those_in(sent).remove_from(&mut reply.body),
             None => self.secrets.remove_from(&mut reply.body),
         }
-        self.shared.budget.note(method, url, &reply);
+        turn.answered(&reply);
         self.shared.pauses.note(method, url, &reply);
         let (path, status, request_id) = (url.path(), reply.status, reply.header("x-ms-request-id"));
         let correlation_id = reply.header("x-ms-correlation-request-id");

@@ -9,6 +9,7 @@ mod redact;
 mod resource;
 mod resource_id;
 
+pub use budget::Budget;
 pub(crate) use client::Shared;
 pub use client::{Arm, Precondition, Reply, Write};
 pub use error::{Class, Error};

@@ -15,8 +15,6 @@ use super::{Arm, Error, Reply, State, Write};
 pub const DEFAULT_OPERATION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(10);
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// Many operations end at once, whatever `Retry-After` says.
-const FIRST_POLL: Duration = Duration::from_secs(1);
 
 /// Where to ask about an operation. The encoding is the Go provider's, plus a deadline, so that an operation of its
 /// making can be resumed too. It has no `Debug`, as the URLs are signed.
@@ -69,7 +67,7 @@ impl ResumeToken {
         } else {
             return Ok(None);
         }
-        Ok(Some((token, interval(reply).min(FIRST_POLL))))
+        Ok(Some((token, interval(reply))))
     }
 
     pub fn encode(&self) -> String {

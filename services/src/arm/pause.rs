@@ -68,14 +68,21 @@ impl Pauses {
 
 /// ARM's bucket for a request, and its resource provider's.
 fn buckets(method: &Method, url: &Url) -> [Bucket; 2] {
-    let path = url.path().to_lowercase();
-    let subscription = path.split('/').nth(2).unwrap_or_default().to_owned();
     let method = if [Method::GET, Method::DELETE].contains(method) { method.clone() } else { Method::PUT };
+    let whole = Bucket { subscription: subscription(url).to_lowercase(), method, type_: None };
+    [whole.clone(), Bucket { type_: Some(resource_type(url)), ..whole }]
+}
+
+pub(super) fn subscription(url: &Url) -> &str {
+    url.path().split('/').nth(2).unwrap_or_default()
+}
+
+/// In lower case, as in `microsoft.compute/virtualmachinescalesets/virtualmachines`.
+pub(super) fn resource_type(url: &Url) -> String {
+    let path = url.path().to_lowercase();
     let below_provider = path.rsplit_once("/providers/").map_or("", |(_, rest)| rest);
     let (provider, rest) = below_provider.split_once('/').unwrap_or_default();
-    let type_ = [provider].into_iter().chain(rest.split('/').step_by(2)).collect::<Vec<_>>().join("/");
-    let whole = Bucket { subscription, method, type_: None };
-    [whole.clone(), Bucket { type_: Some(type_), ..whole }]
+    [provider].into_iter().chain(rest.split('/').step_by(2)).collect::<Vec<_>>().join("/")
 }
 
 /// Compute names the policy, such as `GetVMScaleSetResource` or `GetVMScaleSetSubscriptionMaximum`.

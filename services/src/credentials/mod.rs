@@ -84,6 +84,10 @@ impl Credential {
         Self { login, cloud, transport: Arc::new(TokenTransport(options)), sdk: Mutex::default() }
     }
 
+    pub fn client_id(&self) -> &str {
+        &self.login.client_id
+    }
+
     pub fn is_for(&self, login: &Login) -> bool {
         self.login == *login
     }

@@ -77,6 +77,11 @@ impl Instance {
         self.provisioning_state.eq_ignore_ascii_case("Creating")
     }
 
+    /// For one whose deletion Azure has just accepted.
+    pub fn mark_deleting(&mut self) {
+        "Deleting".clone_into(&mut self.provisioning_state);
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.provisioning_state.eq_ignore_ascii_case("Deleting")
     }

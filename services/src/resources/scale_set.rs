@@ -285,13 +285,6 @@ impl ScaleSet<'_> {
 
     /// Returns when to poll, or `None` if the write is complete.
     async fn start(&self, reconciler: &Reconciler<'_>, work: Work, write: &Write) -> Result<Option<Duration>, Error> {
-        match reconciler
-            .start(work.service(), &self.id(), write)
-            .await
-            .map_err(|error| error.about(&self.id().short()))?
-        {
-            Progress::Pending { retry_after } => Ok(Some(retry_after)),
-            Progress::Done(()) => Ok(None),
-        }
+        reconciler.send(work.service(), &self.id(), write).await.map_err(|error| error.about(&self.id().short()))
     }
 }

@@ -1,5 +1,6 @@
 #![cfg(test)]
 
+mod budget;
 mod catalogue;
 mod certificates;
 mod client;

@@ -140,6 +140,7 @@ fn act(sim: &ArmSim, request: &Request, route: &[&str]) -> ArmResult<()> {
             let ProvisioningFailure { id, code } = read(request)?;
             sim.world.lock().set_provisioning_failed(&id, code.as_deref())?;
         }
+        ("POST", ["updating"]) => sim.world.lock().set_updating(&read::<Subject>(request)?.id)?,
         ("POST", ["fail-next-vms"]) => {
             let FailingVms { count, code, join_after_ms } = read(request)?;
             match join_after_ms {

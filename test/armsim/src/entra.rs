@@ -21,6 +21,8 @@ const AUDIENCES: [&str; 6] = [
     "https://management.core.chinacloudapi.cn",
     "https://management.chinacloudapi.cn",
 ];
+/// MSAL for Go adds these to every request.
+const OPENID_SCOPES: [&str; 3] = ["openid", "offline_access", "profile"];
 const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
 /// A principal and the ways in which it may sign in.
@@ -124,7 +126,10 @@ impl Entra {
             let message = format!("Application with identifier '{client_id}' was not found in directory '{tenant}'.");
             refusal(400, "unauthorized_client", 700016, &message)
         })?;
-        if !scope.strip_suffix("/.default").is_some_and(|audience| is_arm_audience(audience, origin)) {
+        let resources: Vec<&str> = scope.split(' ').filter(|it| !OPENID_SCOPES.contains(it)).collect();
+        let is_for_arm =
+            |it: &str| it.strip_suffix("/.default").is_some_and(|audience| is_arm_audience(audience, origin));
+        if !matches!(resources[..], [resource] if is_for_arm(resource)) {
             return Err(refusal(400, "invalid_scope", 70011, &format!("The scope {scope} is not valid.")));
         }
         match (form.get("client_secret"), form.get("client_assertion")) {
@@ -193,6 +198,20 @@ pub fn discovery(origin: &str, tenant: &str) -> Reply {
         "issuer": format!("{origin}/{tenant}/v2.0"),
         "authorization_endpoint": format!("{origin}/{tenant}/oauth2/v2.0/authorize"),
         "token_endpoint": format!("{origin}/{tenant}/oauth2/v2.0/token"),
+    }))
+}
+
+/// MSAL finds a cached token only under one of the `aliases`, and without any it signs in for most calls.
+pub fn instance_discovery(origin: &str, request: &Request) -> Reply {
+    let authority = request.parameter("authorization_endpoint").and_then(|url| url.split_once("/oauth2/"));
+    let Some(tenant) = authority.and_then(|(authority, _)| authority.strip_prefix(origin)?.strip_prefix('/')) else {
+        return refusal(400, "invalid_instance", 50049, "Unknown or invalid instance.");
+    };
+    let host = origin.trim_start_matches("https://");
+    Reply::ok(json!({
+        "tenant_discovery_endpoint": format!("{origin}/{tenant}/v2.0/.well-known/openid-configuration"),
+        "api-version": "1.1",
+        "metadata": [{"preferred_network": host, "preferred_cache": host, "aliases": [host]}],
     }))
 }
 

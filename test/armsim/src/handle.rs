@@ -17,6 +17,7 @@ use crate::{
 #[derive(Clone)]
 pub struct ArmSim {
     pub(crate) url: String,
+    pub(crate) proxy_url: String,
     pub(crate) ca_pem: String,
     pub(crate) world: Arc<Mutex<World>>,
     /// Absent from the server's own clone, which would otherwise keep it alive for ever.
@@ -27,6 +28,11 @@ impl ArmSim {
     /// The origin of ARM, Entra ID and the managed-identity endpoint, with no final slash.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// For `HTTPS_PROXY`. Through it, Azure's own host names lead here.
+    pub fn proxy_url(&self) -> &str {
+        &self.proxy_url
     }
 
     pub fn ca_pem(&self) -> &str {
@@ -127,9 +133,11 @@ impl ArmSim {
 
     /// Lets `decide` choose an error or a damaged reply for each ARM request, from its method, path and body.
     pub fn intercept(&self, decide: impl Fn(&Self, &str, &str, &[u8]) -> Option<Effect> + Send + Sync + 'static) {
-        let (url, ca_pem, world) = (self.url.clone(), self.ca_pem.clone(), Arc::downgrade(&self.world));
+        let addresses = (self.url.clone(), self.proxy_url.clone(), self.ca_pem.clone());
+        let world = Arc::downgrade(&self.world);
         self.world.lock().interceptor = Some(Arc::new(move |method, path, body| {
-            let sim = Self { url: url.clone(), ca_pem: ca_pem.clone(), world: world.upgrade()?, _tasks: None };
+            let (url, proxy_url, ca_pem) = addresses.clone();
+            let sim = Self { url, proxy_url, ca_pem, world: world.upgrade()?, _tasks: None };
             decide(&sim, method, path, body)
         }));
     }
@@ -228,6 +236,11 @@ impl ArmSim {
     /// Marks a VM `Failed` with this code, or `Succeeded` without one. Its power and its Node stay as they are.
     pub fn set_provisioning_failed(&self, id: &str, code: Option<&str>) -> Result<()> {
         self.world.lock().set_provisioning_failed(id, code).map_err(describe)
+    }
+
+    /// Shows a VM as `Updating`, as when Azure works on it unasked, until [`Self::set_provisioning_failed`] ends that.
+    pub fn set_updating(&self, id: &str) -> Result<()> {
+        self.world.lock().set_updating(id).map_err(describe)
     }
 
     /// The next `count` new VMs fail late with this code, and never join. Replaces any earlier count.

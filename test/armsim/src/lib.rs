@@ -26,6 +26,7 @@ mod operations;
 mod paging;
 mod prices;
 mod private_dns;
+mod proxy;
 pub mod recordings;
 mod references;
 mod roles;

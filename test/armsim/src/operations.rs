@@ -191,7 +191,8 @@ impl World {
 
     fn with_polling_headers(&self, request: &Request, id: &str, reply: Reply) -> Reply {
         let Some(record) = self.operations.records.get(id) else { return reply };
-        let subscription = format!("{}{}", self.origin, id_prefix(&record.subject, 2));
+        let origin = request.origin(&self.origin);
+        let subscription = format!("{origin}{}", id_prefix(&record.subject, 2));
         let version = request.parameter("api-version").unwrap_or_default();
         let query = format!("api-version={version}&c={}", id.repeat(SIGNATURE_REPEATS));
         let reply = Reply { operation: Some(id.into()), ..reply }.header("retry-after", self.settings.retry_after());
@@ -199,7 +200,7 @@ impl World {
             return reply.header("location", format!("{subscription}/operationresults/{id}?{query}"));
         }
         if record.kind.is_private_dns() {
-            let base = format!("{}{}/providers/Microsoft.Network", self.origin, id_prefix(&record.subject, 4));
+            let base = format!("{origin}{}/providers/Microsoft.Network", id_prefix(&record.subject, 4));
             return reply
                 .header("azure-asyncoperation", format!("{base}/privateDnsOperationStatuses/{id}?{query}"))
                 .header("location", format!("{base}/privateDnsOperationResults/{id}?{query}"));

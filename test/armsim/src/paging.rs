@@ -36,7 +36,7 @@ impl World {
                 .extend_pairs(request.query.iter().filter(|(name, _)| name != CURSOR))
                 .append_pair(CURSOR, &BASE64_URL_SAFE_NO_PAD.encode(json!([seed, last]).to_string()))
                 .finish();
-            body["nextLink"] = json!(format!("{}{}?{query}", self.origin, request.path));
+            body["nextLink"] = json!(format!("{}{}?{query}", request.origin(&self.origin), request.path));
         }
         Ok(Reply::ok(body))
     }

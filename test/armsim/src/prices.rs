@@ -125,7 +125,7 @@ impl World {
                 .extend_pairs(request.query.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("$skip")))
                 .append_pair("$skip", &(skip + page.len()).to_string())
                 .finish();
-            format!("{}{}?{query}", self.origin, request.path)
+            format!("{}{}?{query}", request.origin(&self.origin), request.path)
         });
         Ok(Reply::ok(json!({
             "BillingCurrency": "USD",

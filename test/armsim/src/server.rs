@@ -15,6 +15,7 @@ use crate::{
     handle::ArmSim,
     journal::{VmEvent, VmEventKind},
     message::{Reply, Request},
+    proxy,
     settings::Settings,
     tls::LoopbackCertificate,
     world::World,
@@ -44,7 +45,9 @@ impl ArmSim {
     /// Serves on the current runtime, until the last clone of the result is dropped.
     pub async fn start(options: Options) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).await.context("listening on loopback")?;
-        let certificate = LoopbackCertificate::generate("armsim")?;
+        let certificate = LoopbackCertificate::generate_also_for("armsim", &proxy::AZURE_HOSTS)?;
+        let proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("listening on loopback")?;
+        let proxy_url = format!("http://{}", proxy.local_addr()?);
         let url = format!("https://{}", listener.local_addr()?);
         let mut world = World::default();
         (world.origin, world.settings) = (url.clone(), options.settings);
@@ -53,10 +56,11 @@ impl ArmSim {
         }
         let world = Arc::new(Mutex::new(world));
         let kubelet = options.workload.map(Kubelet::new).transpose()?.map(Arc::new);
-        let sim = Self { url, ca_pem: certificate.ca.clone(), world: world.clone(), _tasks: None };
+        let sim = Self { url, proxy_url, ca_pem: certificate.ca.clone(), world: world.clone(), _tasks: None };
 
         let mut tasks = JoinSet::new();
         let router = Router::new().fallback(serve).with_state(Shared { sim: sim.clone(), kubelet: kubelet.clone() });
+        tasks.spawn(proxy::serve(proxy, listener.local_addr()?));
         tasks.spawn(certificate.serve(listener, router)?);
         if let Some(kubelet) = kubelet {
             let world = world.clone();
@@ -80,11 +84,11 @@ async fn serve(State(shared): State<Shared>, head: Parts, body: Bytes) -> Respon
     }
     let segments: Vec<&str> = request.path.split('/').skip(1).collect();
     let sim = &shared.sim;
-    let lifetime = sim.settings().token_lifetime_seconds;
+    let (lifetime, origin) = (sim.settings().token_lifetime_seconds, request.origin(sim.url()));
     let reply = match (request.method.as_str(), segments.as_slice()) {
         (_, ["_sim", route @ ..]) => control::serve(sim, &request, route).unwrap_or_else(Reply::from),
         ("POST", [tenant, "oauth2", "v2.0", "token"]) => {
-            let reply = sim.world.lock().entra.client_credentials(tenant, &request, sim.url(), lifetime);
+            let reply = sim.world.lock().entra.client_credentials(tenant, &request, &origin, lifetime);
             let is_400 = reply.status == 401 && sim.settings().sign_in_refusal_is_400;
             if is_400 { Reply { status: 400, ..reply } } else { reply }
         }
@@ -92,7 +96,8 @@ async fn serve(State(shared): State<Shared>, head: Parts, body: Bytes) -> Respon
             sim.world.lock().entra.managed_identity(&request, sim.url(), lifetime)
         }
         ("GET", ["api", "retail", "prices"]) => sim.world.lock().serve_prices(&request).unwrap_or_else(Reply::from),
-        ("GET", [tenant, "v2.0", ".well-known", "openid-configuration"]) => entra::discovery(sim.url(), tenant),
+        ("GET", [tenant, "v2.0", ".well-known", "openid-configuration"]) => entra::discovery(&origin, tenant),
+        ("GET", ["common", "discovery", "instance"]) => entra::instance_discovery(&origin, &request),
         _ => return serve_arm(&shared, &request).await,
     };
     delivery::respond(reply, None)

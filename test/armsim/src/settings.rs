@@ -11,6 +11,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 pub struct Settings {
     /// Multiplies provisioning times, throttling clocks and `Retry-After`; 1 is about as slow as Azure.
     pub time_scale: f64,
+    /// How long Azure takes to make a VM, before `time_scale`.
+    pub boot_seconds: u32,
     /// Delays each ARM reply, after the request has taken effect.
     pub latency_ms: u64,
     pub page_size: usize,
@@ -33,6 +35,10 @@ pub struct Settings {
     pub never_join_images: Vec<String>,
     /// Added to a scale set after each write to it.
     pub policy_tags: BTreeMap<String, String>,
+    /// The names of extensions that are added to a scale set's model in each write.
+    pub policy_extensions: Vec<String>,
+    /// Compute's replies have no ETag, as in a region that does not give them yet.
+    pub compute_omits_etags: bool,
     /// The disks that are made with a VM get the tags that it has then.
     pub disks_inherit_tags: bool,
     /// A VM that joins a Flexible scale set with a profile counts in the set's capacity.
@@ -67,6 +73,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             time_scale: 0.02,
+            boot_seconds: 50,
             latency_ms: 0,
             page_size: 100,
             upper_case_groups: false,
@@ -80,6 +87,8 @@ impl Default for Settings {
             principal_lag_ms: 0,
             never_join_images: vec![],
             policy_tags: BTreeMap::new(),
+            policy_extensions: vec![],
+            compute_omits_etags: false,
             disks_inherit_tags: false,
             attached_vms_count_in_capacity: true,
             force_deletion_leaves_nics: false,

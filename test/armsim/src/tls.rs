@@ -38,13 +38,18 @@ pub struct LoopbackCertificate {
 
 impl LoopbackCertificate {
     pub fn generate(name: &str) -> Result<Self> {
+        Self::generate_also_for(name, &[])
+    }
+
+    pub(crate) fn generate_also_for(name: &str, hosts: &[&str]) -> Result<Self> {
         let mut authority = CertificateParams::default();
         authority.distinguished_name.push(DnType::CommonName, format!("{name} CA"));
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
-        let mut server = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+        let hosts = ["127.0.0.1", "localhost"].iter().chain(hosts);
+        let mut server = CertificateParams::new(hosts.map(ToString::to_string).collect::<Vec<_>>())?;
         server.distinguished_name.push(DnType::CommonName, name);
         server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         server.use_authority_key_identifier_extension = true;

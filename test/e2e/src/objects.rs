@@ -27,8 +27,12 @@ impl Objects {
     }
 
     pub async fn create(&self, object: &Value) -> Result<()> {
-        self.api(text(&object["kind"])).create(&Default::default(), &serde_json::from_value(object.clone())?).await?;
-        Ok(())
+        self.create_and_get(object).await.map(drop)
+    }
+
+    pub async fn create_and_get(&self, object: &Value) -> Result<Value> {
+        let request = self.request(text(&object["kind"])).create(&Default::default(), serde_json::to_vec(object)?)?;
+        Ok(self.client.request(request).await?)
     }
 
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<()> {

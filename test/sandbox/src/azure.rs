@@ -25,7 +25,8 @@ pub async fn start(workspace: &Workspace, kubernetes: &Kubernetes, options: &Opt
         admin_token: kubernetes.workload.admin_token.clone(),
     };
     let (sku_file, settings) = (options.sku_file.clone(), options.armsim.clone());
-    let armsim = ArmSim::start(armsim::Options { port: 0, sku_file, settings, workload: Some(workload) }).await?;
+    let workload = Some(workload).filter(|_| !options.without_cluster_api);
+    let armsim = ArmSim::start(armsim::Options { port: 0, sku_file, settings, workload }).await?;
     let token = uuid::Uuid::new_v4().to_string();
     workspace.write(CA_FILE, armsim.ca_pem())?;
     workspace.write(TOKEN_FILE, &token)?;
@@ -60,6 +61,18 @@ pub fn endpoints(workspace: &Workspace, armsim: &ArmSim) -> BTreeMap<String, Str
         ("AZURE_IMDS_ENDPOINT", armsim.url().to_owned()),
         ("AZURE_RETAIL_PRICES_ENDPOINT", format!("{}/api/retail/prices", armsim.url())),
         ("AZURE_CA_FILE", workspace.path(CA_FILE)),
+        ("AZURE_FEDERATED_TOKEN_FILE", workspace.path(TOKEN_FILE)),
+    ];
+    variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// The same for a manager that knows only Azure's own host names.
+pub fn proxied(workspace: &Workspace, armsim: &ArmSim) -> BTreeMap<String, String> {
+    let variables = [
+        ("HTTPS_PROXY", armsim.proxy_url().to_owned()),
+        ("HTTP_PROXY", armsim.proxy_url().to_owned()),
+        ("NO_PROXY", "127.0.0.1".to_owned()),
+        ("SSL_CERT_FILE", workspace.path(CA_FILE)),
         ("AZURE_FEDERATED_TOKEN_FILE", workspace.path(TOKEN_FILE)),
     ];
     variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()

@@ -109,6 +109,13 @@ pub async fn install(workspace: &Workspace, kubernetes: &Kubernetes, env: &BTree
     workspace.processes.run("clusterctl", &["init", "--infrastructure", "vmss"], "", env).await.map(drop)
 }
 
+/// For a sandbox in which nothing serves them.
+pub async fn remove_webhooks(workspace: &Workspace, env: &BTreeMap<String, String>) -> Result<()> {
+    let selector = format!("--selector=cluster.x-k8s.io/provider in ({})", MANAGERS.map(|it| it.label).join(","));
+    let delete = ["delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations", &selector];
+    workspace.processes.run("kubectl", &delete, "", env).await.map(drop)
+}
+
 pub async fn start_managers(
     workspace: &Workspace,
     kubernetes: &Kubernetes,

@@ -6,6 +6,7 @@ mod caretaker;
 mod cluster_api;
 mod environment;
 mod etcd;
+mod foreign;
 mod installation;
 mod kubernetes;
 mod manager;
@@ -32,7 +33,12 @@ pub use proxy::{Fate, KubernetesWrite, Proxy};
 use tokio::task::JoinSet;
 
 use crate::{
-    etcd::Etcd, installation::Installation, kubernetes::Kubernetes, network::Network, provider::Provider,
+    etcd::Etcd,
+    foreign::{Foreign, Surroundings},
+    installation::Installation,
+    kubernetes::Kubernetes,
+    network::Network,
+    provider::Provider,
     workspace::Workspace,
 };
 
@@ -42,9 +48,10 @@ pub struct Sandbox {
     armsim: Arc<ArmSim>,
     kubernetes: Kubernetes,
     provider: Provider,
+    foreign: Option<Foreign>,
     env: BTreeMap<String, String>,
     workspace: Workspace,
-    _network: Network,
+    network: Network,
 }
 
 impl Sandbox {
@@ -61,7 +68,10 @@ impl Sandbox {
     async fn start_beside(peer: Option<&Self>, options: Options) -> Result<Self> {
         let release = provider::find_release(&options)?;
         let workspace = Workspace::create(&options, peer.map(|peer| &peer.workspace)).await?;
-        let network = Network::start(&workspace, cluster_api::webhook_hosts())?;
+        let foreign = options.manager_command.as_ref().map(|command| Foreign::new(command, &release)).transpose()?;
+        let mut webhook_hosts = cluster_api::webhook_hosts();
+        webhook_hosts.extend(foreign.iter().flat_map(Foreign::webhook_hosts));
+        let network = Network::start(&workspace, webhook_hosts)?;
         let etcd = Etcd::start(&workspace).await?;
         let due = match Installation::of(&release).await? {
             Installation::Done(snapshot) => etcd.restore(&workspace.http, snapshot).await.map(|()| None)?,
@@ -73,22 +83,30 @@ impl Sandbox {
             Some(peer) => azure::share(&peer.workspace, &workspace).map(|()| peer.armsim.clone())?,
             None => Arc::new(azure::start(&workspace, &kubernetes, &options).await?),
         };
-        let mut env = environment::build(&workspace, &kubernetes, &armsim)?;
+        let env = environment::build(&workspace, &kubernetes, &armsim)?;
         cluster_api::configure_clusterctl(&workspace, &release)?;
         if let Some(mut slot) = due {
             cluster_api::install(&workspace, &kubernetes, &env).await?;
             caretaker::reserve_kubeconfigs(&kubernetes).await?;
             *slot = Some(etcd.snapshot(&workspace.http).await?);
         }
-        cluster_api::start_managers(&workspace, &kubernetes, &network, &options).await?;
-        caretaker::confirm_reservation(&kubernetes, &workspace.http).await?;
-        let provider = Provider::prepare(&workspace, &kubernetes, &armsim, &options).await?;
-        provider.start(&workspace, provider::PROCESS, &options.manager_args).await?;
-        env.insert("CAPVMSS_METRICS_URL".into(), provider.manager(&workspace, provider::PROCESS).metrics_url());
         let mut caretaker = JoinSet::new();
-        caretaker.spawn(caretaker::run(kubernetes.clone(), options.pace));
-        environment::write(&workspace, &env)?;
-        Ok(Self { _caretaker: caretaker, armsim, kubernetes, provider, env, workspace, _network: network })
+        if options.without_cluster_api {
+            cluster_api::remove_webhooks(&workspace, &env).await?;
+        } else {
+            cluster_api::start_managers(&workspace, &kubernetes, &network, &options).await?;
+            caretaker::confirm_reservation(&kubernetes, &workspace.http).await?;
+            caretaker.spawn(caretaker::run(kubernetes.clone(), options.pace));
+        }
+        let provider = Provider::prepare(&workspace, &kubernetes, &armsim, &options).await?;
+        let mut sandbox =
+            Self { _caretaker: caretaker, armsim, kubernetes, provider, foreign, env, workspace, network };
+        sandbox.restart_manager(&options.manager_args.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        if sandbox.foreign.is_none() {
+            sandbox.env.insert("CAPVMSS_METRICS_URL".into(), sandbox.manager().metrics_url());
+        }
+        environment::write(&sandbox.workspace, &sandbox.env)?;
+        Ok(sandbox)
     }
 
     /// An administrator's client for the management API server.
@@ -177,7 +195,13 @@ impl Sandbox {
     /// Kills the manager if it runs, and starts it with `args` in place of [`Options::manager_args`].
     pub async fn restart_manager(&self, args: &[&str]) -> Result<()> {
         self.kill_manager();
-        self.provider.start(&self.workspace, provider::PROCESS, args).await
+        let Self { workspace, kubernetes, network, armsim, .. } = self;
+        match &self.foreign {
+            Some(it) => {
+                it.start(Surroundings { workspace, kubernetes, network, armsim }, provider::PROCESS, args).await
+            }
+            None => self.provider.start(workspace, provider::PROCESS, args).await,
+        }
     }
 
     /// Kills the management API server, and returns when it is back.

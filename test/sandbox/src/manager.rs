@@ -40,10 +40,13 @@ impl Manager<'_> {
         Ok(self.workspace.http.get(url).send().await?.status().as_u16())
     }
 
+    pub fn process_id(&self) -> Result<u32> {
+        self.workspace.processes.ids().remove(&self.name).with_context(|| format!("{} does not run", self.name))
+    }
+
     /// Sends a signal such as `TERM`, `STOP` or `KILL`, and does not wait for its effect.
     pub async fn signal(&self, signal: &str) -> Result<()> {
-        let processes = &self.workspace.processes;
-        let id = processes.ids().remove(&self.name).with_context(|| format!("{} does not run", self.name))?;
+        let (processes, id) = (&self.workspace.processes, self.process_id()?);
         processes.run("sh", &["-c", r#"kill -s "$0" "$1""#, signal, &id.to_string()], "", &Default::default()).await?;
         Ok(())
     }

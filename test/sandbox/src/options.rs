@@ -19,9 +19,14 @@ pub struct Options {
     pub release: Option<PathBuf>,
     /// By default `capvmss` in the build folder of the running program.
     pub manager: Option<PathBuf>,
+    /// A shell command that runs some provider's manager, in place of the release's Deployment. It finds armsim through
+    /// `HTTPS_PROXY`, and serves the webhooks of the release, if that has any.
+    pub manager_command: Option<String>,
     /// Appended to the arguments of the provider's Deployment.
     pub manager_args: Vec<String>,
     pub pace: Pace,
+    /// Leaves only Cluster API's CRDs: its managers and webhooks, the garbage collector and the kubelets do not run.
+    pub without_cluster_api: bool,
     pub bootstrap_token_ttl: Option<Duration>,
     /// A reply of the Resource SKUs API, to serve in place of armsim's own catalogue.
     pub sku_file: Option<PathBuf>,

@@ -70,7 +70,9 @@ impl Provider {
         let proxy = if options.proxy { Some(Proxy::start(workspace, &kubernetes.management.url).await?) } else { None };
         let (elects_leader, recipe, ports) = (options.leader_election, Mutex::default(), Mutex::default());
         let provider = Self { elects_leader, recipe, ports, proxy };
-        provider.read_deployment(workspace, kubernetes, armsim, &workspace.manager).await?;
+        if options.manager_command.is_none() {
+            provider.read_deployment(workspace, kubernetes, armsim, &workspace.manager).await?;
+        }
         Ok(provider)
     }
 

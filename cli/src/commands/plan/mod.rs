@@ -7,7 +7,6 @@ mod entry;
 mod takeover;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use capvmss_controllers::Options;
@@ -73,19 +72,8 @@ impl Flags {
         if !self.cluster_identity {
             azure = azure.signed_in_as(self.azure.own_login());
         }
-        // The manager's defaults.
-        let options = Options {
-            namespace: None,
-            watch_filter: None,
-            sync_period: Duration::from_mins(10),
-            concurrency: 1,
-            concurrency_by_kind: Default::default(),
-            default_subscription: self.azure.subscription.clone().unwrap_or_default(),
-            repair_grace: Duration::from_mins(5),
-            join_timeout: Duration::from_mins(20),
-            longest_block: Duration::from_hours(23),
-            sweep_grace: Duration::from_mins(15),
-        };
+        let default_subscription = self.azure.subscription.clone().unwrap_or_default();
+        let options = Options { default_subscription, ..Options::default() };
         Ok(Preview::new(client, azure, options))
     }
 }

@@ -69,7 +69,7 @@ impl Sweeper {
         let (pass, context, arm) = (this.pass, this.pass.context, this.reconciler.arm);
         // Azure first: whatever it lists had its pool machine before.
         let mut found = owned::list(arm, this.set.home, &[Type::Vm, Type::Interface, Type::Disk]).await?;
-        let mut pause = context.options.sync_period;
+        let mut pause = context.options.until_resync();
         if this.is_deleting() {
             self.is_clear = found.is_empty();
             pause = Duration::ZERO;

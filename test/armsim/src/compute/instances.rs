@@ -1,6 +1,9 @@
 //! The members of a scale set: Uniform instances, and the part of their life that Flexible VMs share.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 
@@ -10,7 +13,7 @@ use crate::{
     journal::VmEventKind,
     json::{Json, drop_nulls, guid, now},
     message::{Reply, Request},
-    network,
+    network::{self, Claim},
     route::{Address, Kind, last_segment},
     schema,
     world::{Power, Resource, World},
@@ -107,7 +110,8 @@ pub fn resize(world: &mut World, set: &mut Resource) -> ArmResult<(Vec<Member>, 
     }
     let (capacity, count, launches) = (capacity(set), active(world, set.id()).count(), missing(world, set));
     world.admit(&launches)?;
-    let added = launches.iter().filter_map(|launch| add(world, set, launch.zone.as_deref())).collect();
+    let mut addresses = network::claims_of_others(world, set.id());
+    let added = launches.iter().filter_map(|launch| add(world, set, launch.zone.as_deref(), &mut addresses)).collect();
     let mut removed = vec![];
     for _ in capacity..count {
         // Azure's default: the fullest zone first, then the highest ID.
@@ -120,18 +124,18 @@ pub fn resize(world: &mut World, set: &mut Resource) -> ArmResult<(Vec<Member>, 
     Ok((added, removed))
 }
 
-fn add(world: &mut World, set: &mut Resource, zone: Option<&str>) -> Option<Member> {
+fn add(world: &mut World, set: &mut Resource, zone: Option<&str>, addresses: &mut HashSet<Claim>) -> Option<Member> {
     let id = if set.is_flexible() {
         set.hidden.next_instance_id += 1;
         flexible::add(world, set, zone, set.hidden.next_instance_id)
     } else {
-        add_uniform(world, set, zone)
+        add_uniform(world, set, zone, addresses)
     };
     world.welcome_vm(&id);
     world.get(&id).map(Member::of)
 }
 
-fn add_uniform(world: &mut World, set: &mut Resource, zone: Option<&str>) -> String {
+fn add_uniform(world: &mut World, set: &mut Resource, zone: Option<&str>, addresses: &mut HashSet<Claim>) -> String {
     let first = if world.settings.reuse_instance_ids { 0 } else { set.hidden.next_instance_id };
     let number = (first..u64::MAX).find(|number| world.get(&instance_id(set, number)).is_none()).unwrap_or(first);
     // Azure leaves gaps, so nobody may count on consecutive IDs.
@@ -147,7 +151,7 @@ fn add_uniform(world: &mut World, set: &mut Resource, zone: Option<&str>) -> Str
     instance.body["name"] = json!(format!("{}_{number}", set.body["name"].text()));
     apply_model(set, &mut instance, "Creating");
     instance.hidden.ordinal = number;
-    instance.hidden.doom = network::allot_to_instance(world, &mut instance).err();
+    instance.hidden.doom = network::allot_to_instance(world, &mut instance, addresses).err();
     world.store(instance);
     instance_id(set, number)
 }

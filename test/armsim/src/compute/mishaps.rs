@@ -104,6 +104,10 @@ impl World {
         Ok(())
     }
 
+    pub fn set_updating(&mut self, id: &str) -> ArmResult<()> {
+        self.live_vm_mut(resource_id(id)).map(|vm| vm.set_state("Updating"))
+    }
+
     /// Takes a VM or instance away at once. It stays, deallocated, if `by_policy` and its eviction policy says so.
     pub fn take_vm(&mut self, id: &str, by_policy: bool) -> ArmResult<()> {
         let id = resource_id(id);

@@ -40,7 +40,6 @@ use crate::{
     world::{Resource, World},
 };
 
-const BOOT_SECONDS: u32 = 50;
 const UPDATE_SECONDS: u32 = 5;
 const DELETE_SECONDS: u32 = 30;
 

@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::{
-    BOOT_SECONDS, DELETE_SECONDS, UPDATE_SECONDS, accept, attachment, check_unchanged, extensions, instances, merged,
-    orchestration,
+    DELETE_SECONDS, UPDATE_SECONDS, accept, attachment, check_unchanged, extensions, instances, merged, orchestration,
     profile::{self, Demand},
     vms, zones,
 };
@@ -57,7 +56,7 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
     let reply = accept(world, &mut set, existing.as_ref());
     tags::apply_policy(world, set.id());
     let seconds = match (added.is_empty(), removed.is_empty()) {
-        (false, _) => BOOT_SECONDS,
+        (false, _) => world.settings.boot_seconds,
         (_, false) => DELETE_SECONDS,
         _ => UPDATE_SECONDS,
     };
@@ -151,6 +150,15 @@ fn complete_profile(world: &World, set: &mut Resource) -> ArmResult<()> {
         nics: nics.items().iter().map(|nic| &nic["properties"]).collect(),
     };
     profile::complete(world, &mut profile, &demand)?;
+    for name in &world.settings.policy_extensions {
+        let mut all = profile["extensionProfile"]["extensions"].items().to_vec();
+        if all.iter().all(|extension| extension["name"] != *name) {
+            all.push(
+                json!({"name": name, "properties": {"publisher": "Policy", "type": name, "typeHandlerVersion": "1.0"}}),
+            );
+        }
+        profile["extensionProfile"]["extensions"] = json!(all);
+    }
     profile["extensionProfile"]["extensions"].items().iter().try_for_each(|it| extensions::check(&it["properties"]))?;
     set.body["properties"]["virtualMachineProfile"] = profile;
     Ok(())

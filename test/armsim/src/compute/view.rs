@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{availability_sets::occupants, instances};
 use crate::{
-    json::{drop_secrets, for_each_object},
+    json::{Json, drop_secrets, for_each_object},
     route::{Kind, id_prefix, respell_group},
     world::{Power, Resource, World},
 };
@@ -30,6 +30,9 @@ pub fn render(world: &World, resource: &Resource, with_instance_view: bool) -> V
     }
     if with_instance_view && matches!(resource.kind, Kind::Vm | Kind::Instance) {
         body["properties"]["instanceView"] = instance_view(resource);
+    }
+    if world.settings.compute_omits_etags {
+        body.remove_field("etag");
     }
     drop_secrets(&mut body);
     respell_ids(world, &mut body);

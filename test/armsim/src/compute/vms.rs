@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    BOOT_SECONDS, UPDATE_SECONDS, accept, attachment, availability_sets, check_unchanged, disks, instances, is_forced,
+    UPDATE_SECONDS, accept, attachment, availability_sets, check_unchanged, disks, instances, is_forced,
     launch::Launch,
     merged, nic_reservations,
     profile::{self, Demand},
@@ -39,7 +39,7 @@ pub fn write(world: &mut World, request: &Request, address: &Address) -> ArmResu
             instances::recount(world, set);
         }
     }
-    let seconds = if vm.hidden.power == Power::NeverStarted { BOOT_SECONDS } else { UPDATE_SECONDS };
+    let seconds = if vm.hidden.power == Power::NeverStarted { world.settings.boot_seconds } else { UPDATE_SECONDS };
     let id = vm.id().to_owned();
     let reply = world.begin(request, &vm, seconds, reply, move |world, failure| {
         // An update does not overtake a creation that is still running.

@@ -91,7 +91,8 @@ fn put(world: &mut World, request: &Request, address: &Address) -> ArmResult<Rep
     run.doom = world.faults.late_failure(request);
     record.body["properties"]["correlationId"] = json!(run.id);
     let version = request.parameter("api-version").unwrap_or_default();
-    let url = format!("{}{}/operationStatuses/{}?api-version={version}", world.origin, address.id, run.id);
+    let url =
+        format!("{}{}/operationStatuses/{}?api-version={version}", request.origin(&world.origin), address.id, run.id);
     let reply = Reply::written(is_new, record.body.clone());
     world.store(record);
     world.deployments.start(run);

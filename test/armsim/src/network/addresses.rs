@@ -64,7 +64,7 @@ pub fn check_subnets(world: &World, network: &Resource) -> ArmResult<()> {
 }
 
 /// A private address, with the lower-case ID of its subnet.
-type Claim = (String, IpAddr);
+pub type Claim = (String, IpAddr);
 
 fn claim(configuration: &Value) -> Option<Claim> {
     let properties = &configuration["properties"];
@@ -72,7 +72,7 @@ fn claim(configuration: &Value) -> Option<Claim> {
     Some((properties["subnet"]["id"].text().to_ascii_lowercase(), address))
 }
 
-fn claims_of_others(world: &World, id: &str) -> HashSet<Claim> {
+pub fn claims_of_others(world: &World, id: &str) -> HashSet<Claim> {
     let mut claims = HashSet::new();
     for other in world.all().filter(|other| other.id() != id) {
         claims.extend(children(other).filter_map(claim).chain(other.hidden.addresses.iter().cloned()));
@@ -132,11 +132,10 @@ pub fn allot_private(
 }
 
 /// Gives addresses to a Uniform instance, whose NICs are not resources.
-pub fn allot_to_instance(world: &World, instance: &mut Resource) -> ArmResult<()> {
-    let mut used = claims_of_others(world, instance.id());
+pub fn allot_to_instance(world: &World, instance: &mut Resource, used: &mut HashSet<Claim>) -> ArmResult<()> {
     let nics = instance.properties()["networkProfileConfiguration"]["networkInterfaceConfigurations"].items();
     let configurations = nics.iter().flat_map(|nic| nic["properties"]["ipConfigurations"].items());
-    let claims = configurations.filter_map(|configuration| allot(world, configuration, None, &mut used).transpose());
+    let claims = configurations.filter_map(|configuration| allot(world, configuration, None, used).transpose());
     instance.hidden.addresses = claims.collect::<ArmResult<_>>()?;
     Ok(())
 }

@@ -18,6 +18,7 @@ mod network;
 mod peerings;
 mod prices;
 mod private_dns;
+mod proxy;
 mod python_sdk;
 mod recorded;
 mod replay;

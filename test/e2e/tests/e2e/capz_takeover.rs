@@ -12,8 +12,9 @@ use crate::capz::{self, Case, GrowingPool, Recordings, Request, StandIn, guide};
 use crate::operating::{capvmss, capvmss_json};
 use crate::support::*;
 
-/// The cases that a run without `SOAK` takes over, beside the growing pool.
-const SAMPLE: usize = 2;
+/// A run without `SOAK` takes over the growing pool, a sample, and the one case that needs every step of the guide.
+const SAMPLE: usize = 1;
+const WITH_CLASS: &str = "topology";
 const CLUSTERS_AT_ONCE: usize = 11;
 const LARGER_SIZE: &str = "Standard_D4s_v3";
 
@@ -45,7 +46,9 @@ async fn the_go_providers_clusters_are_taken_over_with_nothing_but_tags_and_all_
     }
     let seed = std::env::var("SEED").unwrap_or_else(|_| "1".to_owned());
     names.sort_by_key(|name| Sha256::digest(format!("{seed} {name}")));
+    names.retain(|name| name != WITH_CLASS);
     names.truncate(SAMPLE);
+    names.push(WITH_CLASS.to_owned());
     if let Ok(cases) = std::env::var("CASES") {
         names = cases.split_terminator(',').map(str::to_owned).collect();
     }
@@ -85,7 +88,7 @@ async fn take_over(data: &Path, names: &[String], pool: Pool, counts: &mut Count
     // Here the Go provider's CRDs, objects and Azure resources exist, and nothing of ours does.
     let before = Snapshot::take(&recordings).await?;
     let previewed = preview(&recordings, growing.is_some()).await?;
-    migrate(sandbox).await?;
+    migrate(sandbox, &cases).await?;
     if let Some(growing) = &growing {
         finish_growth(sandbox, cases.last().unwrap(), growing).await?;
     }
@@ -201,7 +204,21 @@ async fn preview_warns_of_a_deletion(recordings: &Recordings, case: &Case) -> Re
     pool.scale(workers).await
 }
 
-async fn migrate(sandbox: &Sandbox) -> Result<()> {
+fn manifests_of(cases: &[Case]) -> String {
+    cases.iter().map(|case| case.manifests.to_json()).collect()
+}
+
+async fn migrate(sandbox: &Sandbox, cases: &[Case]) -> Result<()> {
+    let manifests = guide::manifests(sandbox);
+    std::fs::write(&manifests, manifests_of(cases))?;
+    let has_class = cases.iter().flat_map(|case| &case.manifests.0).any(|object| object["kind"] == "ClusterClass");
+    let (code, printed) = capvmss(sandbox, &["align", "--filename", &manifests]).await?;
+    assert_eq!(
+        (code, printed.contains("set its spec.paused")),
+        if has_class { (2, true) } else { (0, false) },
+        "{printed}"
+    );
+
     guide::step(sandbox, "Pause every cluster").await?;
     assert_mentions(&guide::step(sandbox, "Wait until CAPZ has let go").await?, &["AzureMachine ", "ResourceGroup "]);
     capz::notice_pause(sandbox).await?;
@@ -211,6 +228,9 @@ async fn migrate(sandbox: &Sandbox) -> Result<()> {
     assert!(!sandbox.kubectl(&["get", "crd", "--output=name"]).await?.contains("azure.com"));
     guide::step(sandbox, "Install this provider").await?;
     guide::start_manager(sandbox).await?;
+    if has_class {
+        guide::step(sandbox, "Align the templates of a ClusterClass").await?;
+    }
     guide::step(sandbox, "Resume").await.map(drop)
 }
 
@@ -299,16 +319,7 @@ impl Snapshot {
 /// Applying the manifests wipes defaults that the Go provider stored. A new manager then compares all with Azure.
 async fn apply_again_and_stay_quiet(recordings: &Recordings, cases: &[Case], before: &Snapshot) -> Result<()> {
     let sandbox = &recordings.sandbox;
-    let mut manifests = Manifests(Vec::new());
-    for case in cases {
-        let has_class = case.manifests.0.iter().any(|object| object["kind"] == "ClusterClass");
-        manifests.0.extend(case.manifests.0.iter().map(|object| match text(&object["kind"]) {
-            // As the guide says: Cluster API rolls out any change to a class's template, even the loss of a default.
-            "AzureMachineTemplate" if has_class => StandIn::with_webhook_defaults(object),
-            _ => object.clone(),
-        }));
-    }
-    sandbox.apply(&manifests.to_json()).await?;
+    sandbox.apply(&manifests_of(cases)).await?;
     // An apply leaves this default, and other tools do not.
     for pool in cases.iter().flat_map(|case| case.pools(sandbox)) {
         pool.edit_pool(json!({"systemAssignedIdentityRole": null})).await?;

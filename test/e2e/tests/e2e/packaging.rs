@@ -70,3 +70,23 @@ fn promtool_accepts_the_alert_rules_and_each_is_tested_and_in_the_manual() -> Re
     assert_eq!(alerts, documented);
     Ok(())
 }
+
+#[test]
+#[ignore = "run by `make soak`"]
+fn soak_cargo_install_gives_a_program_that_runs_without_the_checkout() -> Result<()> {
+    let (url, target) = (format!("file://{}", checkout().display()), program().with_file_name(".."));
+    let sources: [&[&str]; 2] = [&["--path", "cli"], &["--git", &url, "capvmss"]];
+    for source in sources {
+        let root = tempfile::tempdir()?;
+        let places = [format!("--root={}", root.path().display()), format!("--target-dir={}", target.display())];
+        output(env!("CARGO"), &[&["install", "--locked", &places[0], &places[1]], source].concat());
+        let pool = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "AzureMachinePool",
+            "metadata": {"name": "workers"}, "spec": {"locaton": "eastus"}});
+        std::fs::write(root.path().join("pool.json"), pool.to_string())?;
+        let mut check = std::process::Command::new(root.path().join("bin/capvmss"));
+        let checked = check.args(["check", "-f", "pool.json"]).current_dir(root.path()).env_clear().output()?;
+        assert_eq!(checked.status.code(), Some(1));
+        assert_mentions(&String::from_utf8(checked.stdout)?, &["spec.locaton", "location"]);
+    }
+    Ok(())
+}

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use sandbox::Fate;
+
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -9,6 +11,7 @@ async fn a_settled_cluster_makes_no_writes_whatever_the_case_and_order_of_replie
             .await?;
     let azure = sandbox.armsim();
     azure.configure(|settings| (settings.upper_case_groups, settings.shuffle_lists) = (true, true));
+    azure.configure(|settings| settings.policy_extensions = vec!["Monitoring".into()]);
     let cluster = Cluster::new(&sandbox, "default", "test");
     let mut manifests = cluster.manifests(4).await?;
     manifests.edit("AzureCluster", &json!({"spec": {"resourceGroup": "Team-Mixed_Case"}}));
@@ -28,6 +31,7 @@ async fn a_settled_cluster_makes_no_writes_whatever_the_case_and_order_of_replie
     listings(&cluster, 2).await?;
     let (azure_writes, kubernetes_writes) = (azure.writes().len(), sandbox.proxy()?.writes().len());
     cluster.apply(&manifests).await?;
+    azure.set_updating(text(&cluster.instances()[0]["id"]))?;
     let join_data = async || cluster.objects.get("Secret", &cluster.pool).await.map(|secret| secret["data"].clone());
     let first = join_data().await?;
     cluster.until("the join token is rotated", async || Ok(join_data().await? != first)).await?;
@@ -42,8 +46,8 @@ async fn a_settled_cluster_makes_no_writes_whatever_the_case_and_order_of_replie
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_kubernetes_event_costs_no_azure_call() -> Result<()> {
-    let sandbox = start().await?;
+async fn a_kubernetes_event_costs_no_azure_call_and_a_write_that_cannot_be_made_says_why() -> Result<()> {
+    let sandbox = Sandbox::start(Options { proxy: true, ..Options::default() }).await?;
     let cluster = running(&sandbox, 2).await?;
     let calls = sandbox.armsim().requests().len();
 
@@ -55,5 +59,18 @@ async fn a_kubernetes_event_costs_no_azure_call() -> Result<()> {
         cluster.reason(kind, name, "Ready", "Ready").await?;
     }
     assert_eq!(sandbox.armsim().requests().len(), calls);
-    Ok(())
+
+    let writes = sandbox.armsim().writes().len();
+    sandbox.armsim().configure(|settings| settings.compute_omits_etags = true);
+    cluster.scale(3).await?;
+    says(&cluster, "has no ETag").await?;
+    assert_eq!(sandbox.armsim().writes().len(), writes);
+
+    sandbox.proxy()?.intercept(|method, path, _| {
+        if method == "POST" && path.ends_with("/azuremachinepoolmachines") { Fate::Refuse } else { Fate::Pass }
+    });
+    sandbox.armsim().configure(|settings| settings.compute_omits_etags = false);
+    assert_mentions(&cluster.pool_reason("KubernetesError").await?, &["503"]);
+    sandbox.proxy()?.intercept(|_, _, _| Fate::Pass);
+    cluster.settled(3).await
 }

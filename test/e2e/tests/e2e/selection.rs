@@ -1,5 +1,6 @@
 //! Which objects the manager leaves alone.
 
+use crate::operating::is_leader;
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -51,9 +52,9 @@ async fn a_paused_cluster_is_neither_scaled_nor_deleted() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn only_objects_in_the_namespace_and_with_the_filter_label_are_handled() -> Result<()> {
+async fn two_shards_work_side_by_side_each_only_in_its_namespace_and_on_its_filter_label() -> Result<()> {
     let manager_args = vec!["--namespace=mine".into(), "--watch-filter=blue".into()];
-    let sandbox = Sandbox::start(Options { manager_args, ..Options::default() }).await?;
+    let sandbox = Sandbox::start(Options { manager_args, leader_election: true, ..Options::default() }).await?;
     let label = json!({"labels": {"cluster.x-k8s.io/watch-filter": "blue"}});
     let clusters = [("other", "elsewhere"), ("mine", "unlabelled"), ("mine", "chosen")]
         .map(|(namespace, name)| Cluster::new(&sandbox, namespace, name));
@@ -75,6 +76,17 @@ async fn only_objects_in_the_namespace_and_with_the_filter_label_are_handled() -
         assert!(azure_cluster["status"].is_null() && cluster.azure_pool().await?["status"].is_null());
         assert!(sandbox.armsim().requests().iter().all(|request| !request.path.contains(&cluster.name)));
     }
+
+    let (first, second) = (sandbox.manager(), sandbox.start_manager("second", &["--namespace=other"]).await?);
+    let [elsewhere, unlabelled, chosen] = &clusters;
+    chosen.scale(2).await?;
+    tokio::try_join!(elsewhere.settled(1), chosen.settled(2))?;
+    for (manager, own, other) in
+        [(&first, "mine/chosen", "other/elsewhere"), (&second, "other/elsewhere", "mine/chosen")]
+    {
+        assert!(is_leader(manager).await? && manager.log()?.contains(own) && !manager.log()?.contains(other));
+    }
+    assert!(unlabelled.azure_pool().await?["status"].is_null());
     Ok(())
 }
 

@@ -102,16 +102,6 @@ const EXCEPTIONS: [(&str, &[&str]); 9] = [
     ("the URL is five IDs in a row, and a web server answered it", &["GET garbled"]),
 ];
 
-/// Single fields that no recorded request explains: the place, the field and the reason.
-pub const UNCOMPARED: [(&str, &str, &str); 6] = [
-    ("Test_Compute_VMSS_20220301_CRUD", "/extensionProfile/extensions", "a policy added extensions"),
-    ("Test_Compute_VMSS_20220301_CRUD#46", "/identity/type", "another writer added an identity"),
-    ("test_delete_dependent_resources#7", "/deleteOption", "this reply of 2021 does not state the default"),
-    ("test_vm_list_filter", "/etag", "it was recorded with an older api-version than its URLs state"),
-    ("test_vmss_create_and_modify#25", "/provisioningState", "instances were updating with no recorded request"),
-    ("test_vmss_nics#17", "/provisioningState", "an instance was updating with no recorded request"),
-];
-
 pub fn is_providers(call: &str) -> bool {
     let (method, resource_type) = call.split_once(' ').unwrap();
     PROVIDERS.iter().any(|(methods, known)| *known == resource_type && methods.contains(method))

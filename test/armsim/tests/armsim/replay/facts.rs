@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use armsim::recordings::Exchange;
 use serde_json::{Value, json};
 
-use super::exceptions::UNCOMPARED;
 use crate::support::*;
 
 const POLLING_HEADERS: [&str; 2] = ["azure-asyncoperation", "location"];
@@ -74,11 +73,11 @@ pub fn is_done_at_once(write: &Exchange) -> bool {
     write.json()["properties"]["provisioningState"] == "Succeeded"
 }
 
-pub fn differences(place: &str, exchange: &Exchange, answer: &Answer) -> Vec<String> {
+pub fn differences(exchange: &Exchange, answer: &Answer) -> Vec<String> {
     let mut azure = of_reply(exchange, exchange.status, |name| exchange.headers.contains_key(name), &exchange.json());
     let mut armsim = of_reply(exchange, answer.status, |name| answer.header(name).is_some(), &answer.body);
     for facts in [&mut azure, &mut armsim] {
-        facts.retain(|name, _| is_comparable(place, exchange, name));
+        facts.retain(|name, _| is_comparable(exchange, name));
     }
     let names: BTreeSet<_> = azure.keys().chain(armsim.keys()).collect();
     let shown = |facts: &Facts, name: &str| facts.get(name).map_or("nothing".into(), Value::to_string).to_lowercase();
@@ -94,7 +93,7 @@ pub fn differences(place: &str, exchange: &Exchange, answer: &Answer) -> Vec<Str
     differences
 }
 
-fn is_comparable(place: &str, exchange: &Exchange, name: &str) -> bool {
+fn is_comparable(exchange: &Exchange, name: &str) -> bool {
     // The replay uses the provider's api-version. Compute has had ETags since this one.
     let is_old = exchange.url.query_pairs().any(|(key, version)| key == "api-version" && *version < *"2023-09-01");
     let resource_type = exchange.resource_type();
@@ -104,8 +103,7 @@ fn is_comparable(place: &str, exchange: &Exchange, name: &str) -> bool {
         && resource_type.starts_with("microsoft.compute/virtualmachines")
         && !resource_type.contains("scalesets");
     let is_unused = name.ends_with("/managedDisk/id") && !is_read_of_vm;
-    let is_at = |at: &str| if at.contains('#') { place == at } else { place.starts_with(at) };
-    !lacks_etag && !is_unused && !UNCOMPARED.iter().any(|(at, field, _)| is_at(at) && name.ends_with(field))
+    !lacks_etag && !is_unused
 }
 
 fn of_reply(exchange: &Exchange, status: u16, has_header: impl Fn(&str) -> bool, body: &Value) -> Facts {
@@ -142,7 +140,9 @@ fn of_resource(prefix: &str, body: &Value, facts: &mut Facts) {
         }
     };
     let at = |pointer: &str| body.pointer(pointer).cloned().unwrap_or_default();
-    EQUAL.iter().for_each(|pointer| note(pointer, at(pointer)));
+    // Older api-versions leave the default unstated.
+    let is_default = |pointer: &str| pointer.ends_with("/deleteOption") && at(pointer) == "Detach";
+    EQUAL.iter().filter(|pointer| !is_default(pointer)).for_each(|pointer| note(pointer, at(pointer)));
     for (name, value) in body["tags"].as_object().into_iter().flatten() {
         if !RECORDERS_TAGS.split(' ').any(|known| name.to_lowercase().starts_with(known)) {
             note(

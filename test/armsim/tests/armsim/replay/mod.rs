@@ -1,6 +1,7 @@
 //! Sends armsim what Microsoft's tools sent real Azure, and compares the answers.
 
 mod adapt;
+mod backdrop;
 mod exceptions;
 mod facts;
 
@@ -40,6 +41,7 @@ struct Outcome {
 
 impl Replay<'_> {
     async fn play(&mut self, exchange: &Exchange) -> Outcome {
+        backdrop::play(&self.azure.sim, &self.recording.name, exchange);
         // A refusal may be due to an operation that still ran, and a cancel needs one.
         if (exchange.status < 400 || exchange.status == 404) && !exchange.url.path().ends_with("/cancel") {
             self.finish_operations_before(exchange.number).await;
@@ -47,7 +49,7 @@ impl Replay<'_> {
         let (call, answer) = if exchange.is_poll() { self.poll(exchange).await } else { self.send(exchange).await };
         let place = format!("{}#{}", self.recording.name, exchange.number);
         let differences = match answer {
-            Some(answer) => facts::differences(&place, exchange, &answer),
+            Some(answer) => facts::differences(exchange, &answer),
             None => vec!["armsim gave no URL to poll".into()],
         };
         Outcome { place, call, differences }
@@ -154,9 +156,6 @@ async fn answers_recorded_requests_as_azure_did() {
     );
     for ((call, reason), places) in &excused {
         report += &format!("  {:3} {call}: {reason}\n", places.len());
-    }
-    for (place, field, reason) in exceptions::UNCOMPARED {
-        report += &format!("  not compared: {field} in {place}: {reason}\n");
     }
     // Past the harness, which would hide it.
     _ = std::io::Write::write_all(&mut std::io::stderr(), report.as_bytes());

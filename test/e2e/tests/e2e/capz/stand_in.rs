@@ -72,7 +72,7 @@ impl<'a> StandIn<'a> {
         recordings.sandbox.apply(&Manifests(clusters).to_json()).await.map(drop)
     }
 
-    pub fn with_webhook_defaults(template: &Value) -> Value {
+    fn with_webhook_defaults(template: &Value) -> Value {
         let mut template = template.clone();
         let spec = template["spec"]["template"]["spec"].as_object_mut().unwrap();
         spec.entry("networkInterfaces").or_insert(json!([{"privateIPConfigs": 1}]));

@@ -31,7 +31,7 @@ async fn play(azure: Settings) -> Result<()> {
         a_batch_survives_an_instance_that_has_just_gone(uniform),
         a_vm_deleted_by_its_own_url_is_replaced(flexible)
     )?;
-    a_last_data_disk_is_removed_if_azure_lets_it(uniform).await?;
+    a_last_data_disk_and_identity_are_removed_if_azure_lets_them(uniform).await?;
     a_failed_allocation_is_reported_and_made_good(uniform).await?;
     an_operation_without_end_holds_nothing_up_past_its_deadline(uniform).await
 }
@@ -48,6 +48,10 @@ async fn pools_get_past_stalled_and_failed_operations_on_an_azure_that_defies_ea
 
 fn is_placed(pool: &Cluster) -> bool {
     pool.pool.ends_with("placed")
+}
+
+fn has_role_assignment(pool: &Cluster) -> bool {
+    pool.sandbox.armsim().resources().iter().any(|resource| text(&resource["id"]).contains("/roleAssignments/"))
 }
 
 /// The method and path of the request that deletes an instance.
@@ -136,12 +140,15 @@ async fn a_vm_deleted_by_its_own_url_is_replaced(pool: &Cluster<'_>) -> Result<(
     Ok(())
 }
 
-async fn a_last_data_disk_is_removed_if_azure_lets_it(pool: &Cluster<'_>) -> Result<()> {
+async fn a_last_data_disk_and_identity_are_removed_if_azure_lets_them(pool: &Cluster<'_>) -> Result<()> {
     let (old, made) = (vm_ids(pool), pool.events(VmEventKind::Created).len());
-    pool.edit_pool(json!({"template": {"dataDisks": null}})).await?;
+    assert!(has_role_assignment(pool));
+    pool.edit_pool(json!({"identity": "None", "template": {"dataDisks": null}})).await?;
     replaced(pool, &old, 1).await?;
     let disks = items(&pool.instances()[0]["properties"]["storageProfile"]["dataDisks"]).len();
-    assert_eq!(disks, usize::from(pool.sandbox.armsim().settings().empty_values_are_ignored));
+    let stay = pool.sandbox.armsim().settings().empty_values_are_ignored;
+    assert_eq!((disks == 1, pool.scale_set()["identity"]["type"] == "SystemAssigned"), (stay, stay));
+    assert!(!has_role_assignment(pool), "the identity has kept its role");
     assert_eq!(pool.events(VmEventKind::Created).len(), made + 1);
     Ok(())
 }

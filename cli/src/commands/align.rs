@@ -1,0 +1,169 @@
+//! `capvmss align`: takes the Go provider's defaults out of a ClusterClass's templates and of their copies alike.
+//!
+//! Its webhook put them back on each apply. Without it an apply removes them from the template alone, and Cluster API
+//! replaces the machines of each copy that then differs.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use capvmss_api::keys;
+use clap::Args;
+use kube::Client;
+use kube::api::{ListParams, Request};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::kubernetes::{self, KubernetesFlags};
+use super::manifests::{self, Document, text};
+use super::output::{OutputFlags, Report, counted};
+
+pub const EXAMPLES: &str = "Examples:
+  capvmss align -f clusterclass.yaml
+  capvmss align -f manifests --namespace team-a
+  capvmss align -f clusterclass.yaml -o json
+
+The JSON is a List for `kubectl replace -f -`. The Clusters of the class must be paused.
+Exits with 2 if one is not, or if a file or the cluster cannot be read.";
+
+const KIND: &str = "AzureMachineTemplate";
+const TOPOLOGY_LABEL: &str = "topology.cluster.x-k8s.io/owned";
+/// The fields that an apply replaces whole, each with the members that the Go provider added to its items.
+const DEFAULTED: [(&str, &[&str]); 3] =
+    [("dataDisks", &["lun", "cachingType"]), ("networkInterfaces", &["privateIPConfigs"]), ("sshPublicKey", &[])];
+
+#[derive(Args)]
+pub struct Flags {
+    /// The manifests that were last applied: files, folders, or - for standard input.
+    #[arg(short, long, required = true, num_args = 1.., value_name = "FILE")]
+    filename: Vec<PathBuf>,
+
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    kubernetes: KubernetesFlags,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Aligned {
+    api_version: &'static str,
+    kind: &'static str,
+    items: Vec<Value>,
+}
+
+pub async fn run(flags: Flags) -> Result<bool> {
+    let client = flags.kubernetes.connect().await?;
+    let (documents, findings) = manifests::read(&flags.filename, client.default_namespace());
+    if let Some(finding) = findings.first() {
+        bail!("{finding}");
+    }
+    let templates = list(&client, &format!("{}/v1beta1/azuremachinetemplates", keys::GROUP)).await?;
+    let clusters = list(&client, &format!("{}/v1beta2/clusters", keys::CLUSTER_API_GROUP)).await?;
+    let mut items = Vec::new();
+    for document in documents.iter().filter(|document| document.kind() == KIND) {
+        items.extend(align(document, &templates, &clusters)?);
+    }
+    flags.output.print(&Aligned { api_version: "v1", kind: "List", items }).map(|()| true)
+}
+
+/// Of all namespaces, since a Cluster may use the class of another.
+async fn list(client: &Client, path: &str) -> Result<Vec<Value>> {
+    let request = Request::new(format!("/apis/{path}")).list(&ListParams::default())?;
+    let mut list: Value = client.request(request).await.map_err(kubernetes::explain)?;
+    Ok(serde_json::from_value(list["items"].take())?)
+}
+
+/// The stored template of this manifest and its copies, as far as they change.
+fn align(manifest: &Document, templates: &[Value], clusters: &[Value]) -> Result<Vec<Value>> {
+    let Some(source) = named(templates, &manifest.namespace, manifest.name()) else { return Ok(Vec::new()) };
+    let with_cluster = |copy| {
+        let metadata = &Value::get(copy, "metadata")?;
+        let namespace = text(&metadata["namespace"]);
+        let cluster = named(clusters, namespace, text(&metadata["labels"][keys::CLUSTER_NAME_LABEL]))?;
+        let class_namespace = cluster["spec"]["topology"]["classRef"]["namespace"].as_str().unwrap_or(namespace);
+        let is_copy = metadata["labels"][TOPOLOGY_LABEL].is_string()
+            && metadata["annotations"][keys::CLONED_FROM_NAME] == manifest.name()
+            && class_namespace == manifest.namespace;
+        is_copy.then_some((copy, cluster))
+    };
+    let (copies, users): (Vec<&Value>, Vec<&Value>) = templates.iter().filter_map(with_cluster).unzip();
+    if copies.is_empty() {
+        return Ok(Vec::new());
+    }
+    let changed = [source].into_iter().chain(copies).filter_map(|it| without_defaults(it, source, &manifest.object));
+    let changed: Vec<Value> = changed.collect();
+    for cluster in users.into_iter().filter(|_| !changed.is_empty()) {
+        let name = full_name(cluster);
+        ensure!(
+            cluster["spec"]["paused"] == true,
+            "Cluster {name} would replace its machines; set its spec.paused first"
+        );
+    }
+    Ok(changed)
+}
+
+/// `None` if it has none of the defaults that `source` has beyond its `manifest`.
+fn without_defaults(template: &Value, source: &Value, manifest: &Value) -> Option<Value> {
+    let mut aligned = template.clone();
+    for (field, members) in DEFAULTED {
+        let pointer = format!("/spec/template/spec/{field}");
+        // A copy that has another value has it from one of the class's patches.
+        if let (Some(given), Some(stored)) = (manifest.pointer(&pointer), source.pointer(&pointer))
+            && only_adds(given, stored, members)
+            && let Some(own) = aligned.pointer_mut(&pointer).filter(|own| *own == stored)
+        {
+            given.clone_into(own);
+        }
+    }
+    Some(aligned).filter(|aligned| aligned != template)
+}
+
+fn only_adds(given: &Value, stored: &Value, members: &[&str]) -> bool {
+    let (Value::Array(given), Value::Array(stored)) = (given, stored) else { return given == "" };
+    let is_alike = |(given, stored): (&Value, &Value)| {
+        let mut stored = stored.as_object().cloned().unwrap_or_default();
+        stored.retain(|name, _| given.get(name).is_some() || !members.contains(&name.as_str()));
+        *given == Value::Object(stored)
+    };
+    given.len() == stored.len() && given.iter().zip(stored).all(is_alike)
+}
+
+fn named<'a>(objects: &'a [Value], namespace: &str, name: &str) -> Option<&'a Value> {
+    objects.iter().find(|object| object["metadata"]["namespace"] == namespace && object["metadata"]["name"] == name)
+}
+
+fn full_name(object: &Value) -> String {
+    format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
+}
+
+impl Report for Aligned {
+    fn lines(&self) -> Vec<String> {
+        let verdict = match self.items.len() {
+            0 => "No template of a ClusterClass has defaults that these manifests would remove.".to_owned(),
+            count => format!("{} to align: pass `-o json` on to `kubectl replace -f -`.", counted(count, "template")),
+        };
+        self.items.iter().map(|item| format!("{KIND} {}", full_name(item))).chain([verdict]).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn template(key: &str, disk: &Value) -> Value {
+        json!({"spec": {"template": {"spec": {"sshPublicKey": key, "dataDisks": [disk]}}}})
+    }
+
+    #[test]
+    fn only_defaults_go_and_neither_an_edit_nor_a_patched_value_is_touched() {
+        let (given, larger) = (json!({"diskSizeGB": 8, "lun": 0}), json!({"diskSizeGB": 16, "lun": 0}));
+        let stored = json!({"diskSizeGB": 8, "lun": 0, "cachingType": "ReadWrite"});
+        let (manifest, source) = (template("", &given), template("generated", &stored));
+        assert_eq!(without_defaults(&source, &source, &manifest), Some(manifest.clone()));
+        assert_eq!(without_defaults(&manifest, &manifest, &manifest), None);
+        assert_eq!(without_defaults(&source, &source, &template("edited", &larger)), None);
+        assert_eq!(without_defaults(&template("generated", &larger), &source, &manifest), Some(template("", &larger)));
+    }
+}

@@ -1,0 +1,39 @@
+use anyhow::Result;
+
+use crate::Bench;
+use crate::process::Process;
+use crate::site::{Core, Site};
+
+/// Linux counts no finer, and a ratio needs a divisor.
+const ONE_TICK: f64 = 0.01;
+
+struct Cost {
+    cpu_seconds: f64,
+    peak_rss_mib: f64,
+}
+
+pub async fn play(bench: &Bench) -> Result<()> {
+    let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::StandIn).await?);
+    site.yield_cpu().await?;
+    let unit = sizes.fleet_unit;
+    let small = bring_up(&site, "small", 1, 1, sizes.big_pool / 10).await?;
+    let large = bring_up(&site, "large", 1, 1, sizes.big_pool).await?;
+    figures.add("big_pool_growth", large.cpu_seconds / small.cpu_seconds);
+    let tenth = bring_up(&site, "tenth", sizes.fleet_pools / 10 / unit, sizes.fleet_pools / 10, unit).await?;
+    let whole = bring_up(&site, "whole", sizes.fleet_pools / unit, sizes.fleet_pools, unit).await?;
+    figures.add("fleet_growth", whole.cpu_seconds / tenth.cpu_seconds);
+    figures.add("fleet_cpu_s", whole.cpu_seconds);
+    figures.add("fleet_rss_mib", whole.peak_rss_mib);
+    Ok(())
+}
+
+/// With a new manager that sees only this namespace. Its start does not count.
+async fn bring_up(site: &Site, namespace: &str, clusters: usize, pools: usize, replicas: usize) -> Result<Cost> {
+    let tenant = site.tenant(namespace).await?;
+    site.sandbox.restart_manager(&[&format!("--namespace={namespace}")]).await?;
+    let manager = Process::of_manager(&site.sandbox)?;
+    let before = manager.cpu_seconds()?;
+    tenant.add_pools(&tenant.add_clusters(clusters).await?, pools, replicas).await?;
+    tenant.settled().await?;
+    Ok(Cost { cpu_seconds: (manager.cpu_seconds()? - before).max(ONE_TICK), peak_rss_mib: manager.peak_rss_mib()? })
+}

@@ -1,0 +1,71 @@
+use anyhow::{Context, Result};
+use armsim::RequestRecord;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::{is_write, milliseconds};
+use crate::process::Process;
+use crate::site::{Core, Site, Tenant, each};
+use crate::{Bench, manifests};
+
+const RESYNCS: u32 = 4;
+const SECRET_BYTES: usize = 4096;
+
+pub async fn play(bench: &Bench) -> Result<()> {
+    let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::ClusterApi).await?);
+    let tenant = site.tenant("life").await?;
+    let pool = tenant.add_pools(&tenant.add_clusters(1).await?, 1, sizes.pool).await?.concat();
+    tenant.settled().await?;
+    site.set_time_scale(sizes.time_scale);
+    sleep(sizes.quiet).await;
+
+    let resize = async |replicas: usize, [calls_key, writes_key]: [&'static str; 2]| {
+        let start = Timestamp::now();
+        let accepted = tenant.scale(&pool, replicas).await?;
+        tenant.settled().await?;
+        sleep(sizes.quiet).await;
+        let calls = site.calls_since(start);
+        figures.add(calls_key, calls.len() as f64);
+        figures.add(writes_key, calls.iter().filter(is_write).count() as f64);
+        anyhow::Ok((accepted, calls))
+    };
+    resize(sizes.pool + sizes.step, ["grow_calls", "grow_writes"]).await?;
+    let (accepted, calls) = resize(sizes.pool, ["shrink_calls", "shrink_writes"]).await?;
+    let is_delete = |call: &&RequestRecord| call.method == "DELETE" || call.path.ends_with("/delete");
+    let delete = calls.iter().find(is_delete).context("the pool shrank without a delete")?;
+    figures.add("shrink_reaction_ms", milliseconds(accepted, delete.time));
+    figures.add("idle_rss_mib", Process::of_manager(&site.sandbox)?.rss_mib()?);
+
+    let (calls, without_secrets) = idle(bench, &site, RESYNCS).await?;
+    figures.add("idle_calls_per_sync", calls);
+    add_secrets(&tenant, sizes.secrets).await?;
+    let after_watching = Process::of_manager(&site.sandbox)?.rss_mib()?;
+    let (_, after_listing) = idle(bench, &site, 1).await?;
+    figures.add("secrets_rss_mib", after_watching.max(after_listing) - without_secrets);
+    Ok(())
+}
+
+/// Starts the manager anew with a short sync period. Returns its calls per resync, and its memory afterwards.
+async fn idle(bench: &Bench, site: &Site, resyncs: u32) -> Result<(f64, f64)> {
+    let period = bench.sizes.sync_period;
+    site.sandbox.restart_manager(&[&format!("--sync-period={}s", period.as_secs())]).await?;
+    // Past the first reads, which also fill its caches.
+    sleep(period * 3 / 2).await;
+    let start = Timestamp::now();
+    sleep(period * resyncs).await;
+    let calls = site.calls_since(start);
+    // Jitter can push a resync out of the window, which must not make the others look cheaper.
+    let is_gap = |pair: &&[RequestRecord]| milliseconds(pair[0].time, pair[1].time) > period.as_millis() as f64 / 2.0;
+    let bursts = 1 + calls.windows(2).filter(is_gap).count();
+    let resyncs = if bursts > 1 { bursts.min(resyncs as usize) } else { resyncs as usize };
+    Ok((calls.len() as f64 / resyncs as f64, Process::of_manager(&site.sandbox)?.rss_mib()?))
+}
+
+async fn add_secrets(tenant: &Tenant<'_>, count: usize) -> Result<()> {
+    let (numbers, data) = ((0..count).collect::<Vec<_>>(), json!({"content": "x".repeat(SECRET_BYTES)}));
+    let create = async |number: &usize| {
+        tenant.objects.create(&manifests::secret(&format!("unrelated-{number}"), data.clone())).await
+    };
+    each(&numbers, create).await
+}

@@ -1,0 +1,47 @@
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use armsim::WriteRecord;
+use tokio::time::{Instant, sleep_until};
+
+use super::milliseconds;
+use crate::Bench;
+use crate::figures::percentile;
+use crate::site::{Core, Site};
+
+const FOLLOW_UP: Duration = Duration::from_secs(1);
+const NEXT_POOL: Duration = Duration::from_millis(1500);
+
+/// Each pool in turn gets one more instance, and a second later another.
+pub async fn play(bench: &Bench) -> Result<()> {
+    let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::ClusterApi).await?);
+    site.set_time_scale(0.0);
+    let tenant = site.tenant("reaction").await?;
+    let pools = tenant.add_pools(&tenant.add_clusters(1).await?, sizes.reacting_pools, 1).await?;
+    for run in 0..sizes.runs {
+        tenant.settled().await?;
+        let mut edits = Vec::new();
+        for pool in &pools {
+            let (start, replicas) = (Instant::now(), 2 + 2 * run);
+            edits.push((pool, replicas, tenant.scale(pool, replicas).await?));
+            sleep_until(start + FOLLOW_UP).await;
+            edits.push((pool, replicas + 1, tenant.scale(pool, replicas + 1).await?));
+            sleep_until(start + NEXT_POOL).await;
+        }
+        tenant.settled().await?;
+
+        let (writes, mut delays) = (site.sandbox.armsim().writes(), Vec::new());
+        for (pool, replicas, accepted) in edits {
+            let serves_it = |write: &&WriteRecord| {
+                write.path.ends_with(&format!("/{pool}"))
+                    && write.body["sku"]["capacity"].as_u64() >= Some(replicas as u64)
+            };
+            let write =
+                writes.iter().find(serves_it).with_context(|| format!("no write raised {pool} to {replicas}"))?;
+            delays.push(milliseconds(accepted, write.time));
+        }
+        figures.add("reaction_median_ms", percentile(&delays.iter().copied().step_by(2).collect::<Vec<_>>(), 50));
+        figures.add("reaction_p99_ms", percentile(&delays, 99));
+    }
+    Ok(())
+}
