@@ -16,13 +16,19 @@ use capvmss_controllers::{Controllers, Options};
 use capvmss_services::cloud::CloudOverrides;
 use capvmss_services::{Azure, AzureOptions};
 use election::Election;
-use kube::Client;
+use kube::client::retry::RetryPolicy;
+use kube::{Client, Config};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tower::BoxError;
+use tower::retry::Retry;
 
 use crate::flags::{LogFormat, ManagerFlags};
 use crate::health;
 
+/// With pauses that double, they take two seconds or so.
+const KUBERNETES_RETRIES: u32 = 4;
+const KUBERNETES_RETRY_PAUSE: Duration = Duration::from_millis(125);
 const CATALOGUE_LIFETIME: Duration = Duration::from_secs(3600);
 /// With the release of the lease, this fits into a Pod's 30 seconds of grace.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -107,7 +113,15 @@ async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener> {
 
 async fn kubernetes(flags: &ManagerFlags) -> Result<Client> {
     let config = crate::kubeconfig::load(flags.kubeconfig.as_deref(), None).await?;
-    Client::try_from(config).context("cannot use the kubeconfig")
+    // kube's own retries go on for minutes, after which a pass would carry out a plan from reads that old.
+    let once = Client::try_from(Config { default_retry: false, ..config }).context("cannot use the kubeconfig")?;
+    let namespace = once.default_namespace().to_owned();
+    let send = tower::service_fn(move |request| {
+        let client = once.clone();
+        async move { client.send(request).await.map_err(BoxError::from) }
+    });
+    let policy = RetryPolicy::new(KUBERNETES_RETRY_PAUSE, KUBERNETES_RETRY_PAUSE * 8, KUBERNETES_RETRIES, false)?;
+    Ok(Client::new(Retry::new(policy, send), namespace))
 }
 
 fn azure(flags: &ManagerFlags) -> Result<Azure> {

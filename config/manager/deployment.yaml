@@ -44,6 +44,11 @@ spec:
                   fieldPath: metadata.namespace
             - name: AZURE_SUBSCRIPTION_ID
               value: "${AZURE_SUBSCRIPTION_ID:=}"
+            # glibc would otherwise keep, for each thread, the memory of the largest reply that it has read.
+            - name: MALLOC_ARENA_MAX
+              value: "1"
+            - name: MALLOC_MMAP_THRESHOLD_
+              value: "32768"
           ports:
             - name: health
               containerPort: 9440

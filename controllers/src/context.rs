@@ -9,7 +9,7 @@ use capvmss_api::{
 };
 use capvmss_services::Azure;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -141,13 +141,13 @@ impl Context {
             self.watch_kind(&self.machine_templates),
             self.watch_kind(&self.pools),
             self.watch_kind(&self.pool_machines),
-            self.namespaces.watch(self, Api::all(self.client.clone()), namespaces),
+            self.namespaces.watch(self, None, namespaces),
             watch_secrets(self),
         );
     }
 
     async fn watch_kind<K: Cached<Scope = NamespaceResourceScope>>(&self, cache: &Cache<K>) {
-        cache.watch(self, self.watched_api(), watcher::Config::default()).await;
+        cache.watch(self, self.options.namespace.as_deref(), watcher::Config::default()).await;
     }
 
     pub async fn synced(&self) {
@@ -179,11 +179,15 @@ impl Context {
 
     /// An Event that cannot be written is only logged.
     pub async fn event(&self, object: &impl Resource<DynamicType = ()>, type_: EventType, reason: &str, note: &str) {
+        self.publish(&object.object_ref(&()), type_, reason, note).await;
+    }
+
+    async fn publish(&self, object: &ObjectReference, type_: EventType, reason: &str, note: &str) {
         let note = Some(note[..note.floor_char_boundary(MAX_EVENT_NOTE_BYTES)].to_owned());
         let event = Event { type_, reason: reason.to_owned(), note, action: "Reconcile".to_owned(), secondary: None };
         // A shared recorder would fold this into an earlier Event of the same reason, and keep only that one's note.
         let recorder = Recorder::new(self.client.clone(), "capvmss".into());
-        if let Err(error) = recorder.publish(&event, &object.object_ref(&())).await {
+        if let Err(error) = recorder.publish(&event, object).await {
             tracing::warn!(%error, "cannot write an Event");
         }
     }

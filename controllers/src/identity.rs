@@ -39,7 +39,7 @@ impl Session {
         check_namespace(pass, &name, &identity)?;
         let login = login(pass, &identity, &cluster.azure_environment).await?;
         let arm = pass.context.azure.client(&name, login.clone(), &cluster.azure_environment)?;
-        pass.draws_on(arm.budget(&cluster.subscription_id));
+        pass.defer_resync_to(Some(arm.budget(&cluster.subscription_id)));
         Ok(Self { identity, login, arm })
     }
 

@@ -93,7 +93,7 @@ impl Kind {
 
 /// One Azure resource. It says what it wants given what exists, and the reconciler does the rest.
 #[async_trait]
-pub trait Service: Send + Sync {
+pub trait Service: AsService + Send + Sync {
     fn kind(&self) -> Kind;
 
     fn id(&self) -> ResourceId;
@@ -122,12 +122,23 @@ pub trait Service: Send + Sync {
     }
 
     async fn reconcile(&self, reconciler: &Reconciler<'_>) -> Result<Progress<Resource>, Error> {
-        reconciler.reconcile(self).await.map_err(|error| error.about(&self.id().short()))
+        reconciler.reconcile(self.as_service()).await.map_err(|error| error.about(&self.id().short()))
     }
 
     /// Done once the resource is gone, or known not to be ours.
     async fn delete(&self, reconciler: &Reconciler<'_>) -> Result<Progress<()>, Error> {
-        reconciler.delete(self).await.map_err(|error| error.about(&self.id().short()))
+        reconciler.delete(self.as_service()).await.map_err(|error| error.about(&self.id().short()))
+    }
+}
+
+/// Lets all services share one compiled copy of the reconciler.
+pub trait AsService {
+    fn as_service(&self) -> &dyn Service;
+}
+
+impl<S: Service> AsService for S {
+    fn as_service(&self) -> &dyn Service {
+        self
     }
 }
 
@@ -138,7 +149,7 @@ pub struct Reconciler<'a> {
 }
 
 impl Reconciler<'_> {
-    pub(crate) async fn reconcile<S: Service + ?Sized>(&self, service: &S) -> Result<Progress<Resource>, Error> {
+    pub(crate) async fn reconcile(&self, service: &dyn Service) -> Result<Progress<Resource>, Error> {
         let (name, id) = (service.kind().service, service.id());
         let mut body_written = match self.resume(name, &id).await? {
             Progress::Pending { retry_after } => return Ok(Progress::Pending { retry_after }),
@@ -172,11 +183,7 @@ impl Reconciler<'_> {
         Err(Error::new(Class::Conflict, STILL_DIFFERS, "Azure accepted a write that its reads do not show yet"))
     }
 
-    async fn wanted_write<S: Service + ?Sized>(
-        &self,
-        service: &S,
-        existing: Option<&Resource>,
-    ) -> Result<Option<Write>, Error> {
+    async fn wanted_write(&self, service: &dyn Service, existing: Option<&Resource>) -> Result<Option<Write>, Error> {
         let (id, tags) = (service.id(), service.tags());
         let existing_tags = existing.map(Resource::tags).unwrap_or_default();
         if let Some(mut body) = service.body(existing, self.arm).await? {
@@ -204,7 +211,7 @@ impl Reconciler<'_> {
         }))
     }
 
-    async fn delete<S: Service + ?Sized>(&self, service: &S) -> Result<Progress<()>, Error> {
+    async fn delete(&self, service: &dyn Service) -> Result<Progress<()>, Error> {
         let (kind, id) = (service.kind(), service.id());
         let stored = self.operations.get(kind.service, id.name());
         let is_being_written = stored.as_ref().is_some_and(|stored| stored.type_ != DELETE);

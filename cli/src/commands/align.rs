@@ -11,7 +11,7 @@ use clap::Args;
 use kube::Client;
 use kube::api::{ListParams, Request};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::kubernetes::{self, KubernetesFlags};
 use super::manifests::{self, Document, text};
@@ -22,7 +22,8 @@ pub const EXAMPLES: &str = "Examples:
   capvmss align -f manifests --namespace team-a
   capvmss align -f clusterclass.yaml -o json
 
-The JSON is a List for `kubectl replace -f -`. The Clusters of the class must be paused.
+The JSON is a List for `kubectl apply -f -`: first of the copies, and once those are aligned, of the templates.
+The Clusters of the class must be paused.
 Exits with 2 if one is not, or if a file or the cluster cannot be read.";
 
 const KIND: &str = "AzureMachineTemplate";
@@ -73,9 +74,12 @@ async fn list(client: &Client, path: &str) -> Result<Vec<Value>> {
     Ok(serde_json::from_value(list["items"].take())?)
 }
 
-/// The stored template of this manifest and its copies, as far as they change.
+/// The copies of this manifest's template that change, or else the template itself. It goes last, since only it tells
+/// a default from what a patch has set.
 fn align(manifest: &Document, templates: &[Value], clusters: &[Value]) -> Result<Vec<Value>> {
-    let Some(source) = named(templates, &manifest.namespace, manifest.name()) else { return Ok(Vec::new()) };
+    let Some(source) = named(templates, &manifest.namespace, manifest.name()) else {
+        bail!("{}", manifest.error("", format!("is not in namespace {}; check --namespace", manifest.namespace)));
+    };
     let with_cluster = |copy| {
         let metadata = &Value::get(copy, "metadata")?;
         let namespace = text(&metadata["namespace"]);
@@ -90,8 +94,13 @@ fn align(manifest: &Document, templates: &[Value], clusters: &[Value]) -> Result
     if copies.is_empty() {
         return Ok(Vec::new());
     }
-    let changed = [source].into_iter().chain(copies).filter_map(|it| without_defaults(it, source, &manifest.object));
-    let changed: Vec<Value> = changed.collect();
+    let aligned = |template| without_defaults(template, source, &manifest.object);
+    let mut changed: Vec<Value> = copies.into_iter().filter_map(aligned).collect();
+    if changed.is_empty() {
+        let mut whole = manifest.object.clone();
+        json_patch::merge(&mut whole, &json!({"metadata": {"namespace": manifest.namespace}}));
+        changed.extend(aligned(source).map(|_| whole));
+    }
     for cluster in users.into_iter().filter(|_| !changed.is_empty()) {
         let name = full_name(cluster);
         ensure!(
@@ -102,24 +111,24 @@ fn align(manifest: &Document, templates: &[Value], clusters: &[Value]) -> Result
     Ok(changed)
 }
 
-/// `None` if it has none of the defaults that `source` has beyond its `manifest`.
+/// A manifest of only the fields in which it has the defaults that `source` has beyond its `manifest`, if any.
 fn without_defaults(template: &Value, source: &Value, manifest: &Value) -> Option<Value> {
-    let mut aligned = template.clone();
+    let mut spec = Map::new();
     for (field, members) in DEFAULTED {
-        let pointer = format!("/spec/template/spec/{field}");
+        let [own, stored, given] = [template, source, manifest].map(|it| &it["spec"]["template"]["spec"][field]);
         // A copy that has another value has it from one of the class's patches.
-        if let (Some(given), Some(stored)) = (manifest.pointer(&pointer), source.pointer(&pointer))
-            && only_adds(given, stored, members)
-            && let Some(own) = aligned.pointer_mut(&pointer).filter(|own| *own == stored)
-        {
-            given.clone_into(own);
+        if own == stored && own != given && only_adds(given, stored, members) {
+            spec.insert(field.to_owned(), given.clone());
         }
     }
-    Some(aligned).filter(|aligned| aligned != template)
+    let metadata = json!({"namespace": template["metadata"]["namespace"], "name": template["metadata"]["name"]});
+    (!spec.is_empty()).then(|| {
+        json!({"apiVersion": template["apiVersion"], "kind": KIND, "metadata": metadata, "spec": {"template": {"spec": spec}}})
+    })
 }
 
 fn only_adds(given: &Value, stored: &Value, members: &[&str]) -> bool {
-    let (Value::Array(given), Value::Array(stored)) = (given, stored) else { return given == "" };
+    let (Value::Array(given), Value::Array(stored)) = (given, stored) else { return given == "" && stored.is_string() };
     let is_alike = |(given, stored): (&Value, &Value)| {
         let mut stored = stored.as_object().cloned().unwrap_or_default();
         stored.retain(|name, _| given.get(name).is_some() || !members.contains(&name.as_str()));
@@ -140,7 +149,10 @@ impl Report for Aligned {
     fn lines(&self) -> Vec<String> {
         let verdict = match self.items.len() {
             0 => "No template of a ClusterClass has defaults that these manifests would remove.".to_owned(),
-            count => format!("{} to align: pass `-o json` on to `kubectl replace -f -`.", counted(count, "template")),
+            count => format!(
+                "{} to align: pass `-o json` on to `kubectl apply -f -`, and repeat.",
+                counted(count, "template")
+            ),
         };
         self.items.iter().map(|item| format!("{KIND} {}", full_name(item))).chain([verdict]).collect()
     }
@@ -148,8 +160,6 @@ impl Report for Aligned {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn template(key: &str, disk: &Value) -> Value {
@@ -161,9 +171,12 @@ mod tests {
         let (given, larger) = (json!({"diskSizeGB": 8, "lun": 0}), json!({"diskSizeGB": 16, "lun": 0}));
         let stored = json!({"diskSizeGB": 8, "lun": 0, "cachingType": "ReadWrite"});
         let (manifest, source) = (template("", &given), template("generated", &stored));
-        assert_eq!(without_defaults(&source, &source, &manifest), Some(manifest.clone()));
-        assert_eq!(without_defaults(&manifest, &manifest, &manifest), None);
-        assert_eq!(without_defaults(&source, &source, &template("edited", &larger)), None);
-        assert_eq!(without_defaults(&template("generated", &larger), &source, &manifest), Some(template("", &larger)));
+        let changes = |own: &Value, source: &Value, manifest: &Value| {
+            without_defaults(own, source, manifest).map(|patch| patch["spec"]["template"]["spec"].clone())
+        };
+        assert_eq!(changes(&source, &source, &manifest), Some(json!({"sshPublicKey": "", "dataDisks": [given]})));
+        assert_eq!(changes(&manifest, &manifest, &manifest), None);
+        assert_eq!(changes(&source, &source, &template("edited", &larger)), None);
+        assert_eq!(changes(&template("generated", &larger), &source, &manifest), Some(json!({"sshPublicKey": ""})));
     }
 }

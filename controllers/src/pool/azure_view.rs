@@ -16,7 +16,7 @@ use super::PoolPass;
 use super::batches::GATHERING_TIME;
 use super::members::Members;
 use super::retry::{Retry, time_until};
-use super::writes::{Purpose, Writes, adds_instances};
+use super::writes::{EARLY_LOOK, Purpose, Writes, adds_instances};
 use crate::runtime::Stop;
 
 /// While an operation runs, the set is listed after this long or this many polls.
@@ -102,8 +102,8 @@ impl AzureView {
         let polled = self.writes.poll_if_due(this).await;
         self.is_outdated |= polled.ended;
         self.gone_ids.extend(polled.deleted_instances);
-        if polled.has_grown && self.awaits_successors {
-            // Their removal is about to need a look of its own.
+        if polled.has_grown && self.awaits_successors && self.busy_since.is_some() {
+            // The new instances have been listed, and the removal of the old is about to need a look of its own.
             self.postponed_until = Some(Instant::now() + GATHERING_TIME);
         }
         if self.is_look_due(this, polled.any) || self.look_now {
@@ -126,13 +126,17 @@ impl AzureView {
         let has_come = |due: &Instant| *due <= Instant::now();
         let is_early_look = self.early_look.take_if(|due| has_come(due)).is_some();
         if this.running_work().is_empty() {
+            self.early_look = None;
             let is_due = self.is_outdated || self.next_look.as_ref().is_some_and(has_come);
             return is_due && self.postponed_until.as_ref().is_none_or(has_come);
         }
         reading.polls_since += u32::from(has_polled);
         let is_old = reading.polls_since >= POLLS_PER_LISTING || reading.taken.elapsed() >= RELIST_INTERVAL;
-        let budget = this.reconciler.arm.budget(this.set.home.group.subscription());
-        (has_polled && self.is_outdated) || ((is_early_look || (has_polled && is_old)) && budget.has_spare_reads())
+        let can_spare = this.reconciler.arm.budget(this.set.home.group.subscription()).has_spare_reads();
+        if is_early_look && !can_spare {
+            self.early_look = Some(Instant::now() + EARLY_LOOK);
+        }
+        (has_polled && self.is_outdated) || (can_spare && (is_early_look || (has_polled && is_old)))
     }
 
     async fn read(&mut self, this: &PoolPass<'_>, members: &Members) -> Result<(), Error> {
@@ -223,7 +227,7 @@ impl AzureView {
     pub fn wrote(&mut self, action: &Action, outcome: Result<Option<Duration>, Error>, now: Timestamp) {
         match (action, &outcome) {
             (_, Ok(Some(retry_after))) if adds_instances(action) => {
-                self.early_look = Some(Instant::now() + *retry_after);
+                self.early_look = Some(Instant::now() + EARLY_LOOK.min(*retry_after));
             }
             (Action::DeleteInstances { ids }, Ok(Some(_))) => self.note_deleting(ids, now),
             _ => self.is_outdated = true,

@@ -47,7 +47,7 @@ use crate::runtime::{Pass, Stop, Subject};
 use crate::scope::{self, Scope, no_owner};
 
 /// A pass takes time in proportion to the pool's size, and so do the changes that a pass for each would bring.
-const PATIENCE_PER_INSTANCE: Duration = Duration::from_millis(2);
+const PATIENCE_PER_INSTANCE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct PoolController {
@@ -105,6 +105,10 @@ impl Controller for PoolController {
             let owner =
                 capi::owner_name(pool.as_ref(), "MachinePool").map(|name| pass.get(&pass.context.machine_pools, name));
             machine_pool = Some(owner.transpose()?.flatten().ok_or_else(no_owner("MachinePool"))?);
+        }
+        if machine_pool.as_ref().is_some_and(|pool| pool.is_scaled_outside()) {
+            // Its looks are no mere resyncs: the scaler's new Nodes wait for them.
+            pass.defer_resync_to(None);
         }
         let (mut record, mut ledger) = (subject.record()?, Ledger::default());
         let home = scope.home(pool.as_ref(), &pool.spec.additional_tags, &mut record, &mut ledger);
@@ -259,6 +263,9 @@ impl PoolController {
         };
         let cluster = pass.confirm(&context.clusters, &this.scope.cluster);
         tokio::try_join!(cluster, pass.confirm(&context.pools, &subject.object), owner)?;
+        if !may_release_pool && !plan.actions.iter().any(Action::needs_fresh_machines) {
+            return Ok((members, plan));
+        }
         let members = Members::read(this, true).await?;
         let plan = self.plan(this, desired, &members).await?;
         Ok((members, plan))
@@ -297,7 +304,8 @@ impl PoolController {
         if !this.set.flexible {
             self.reuse.hold_back(&mut plan, !members.lingering.is_empty(), this.pass.now);
         }
-        if !this.set.placed {
+        // A preview would end before the wait does.
+        if !this.set.placed && this.pass.context.outlooks.is_none() {
             self.batches.hold_back(&mut plan, this.pass.now);
         }
         self.view.require_fresh_for(this, &plan)?;

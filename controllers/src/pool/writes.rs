@@ -13,6 +13,8 @@ use capvmss_services::tags::Tags;
 use super::PoolPass;
 use super::retry::Retry;
 
+/// The latest that the instances which a write adds are first listed.
+pub const EARLY_LOOK: Duration = Duration::from_secs(10);
 const ALL_WORK: [Work; 2] = [Work::Set, Work::Instances];
 
 #[derive(Default)]
@@ -67,8 +69,11 @@ pub struct Polled {
 
 impl Writes {
     pub async fn poll_if_due(&mut self, this: &PoolPass<'_>) -> Polled {
-        let mut polled = Polled::default();
-        for work in this.running_work() {
+        let stored = this.running_work();
+        // A token is lost if the status could not be written, and then only a read tells what became of the write.
+        let ended = self.running.extract_if(|work, _| !stored.contains(work)).count() > 0;
+        let mut polled = Polled { ended, ..Polled::default() };
+        for work in stored {
             let mut running = self.running.remove(&work).unwrap_or_default();
             if running.next_poll.is_none_or(|due| due <= Instant::now()) {
                 polled.any = true;
@@ -121,7 +126,7 @@ impl Writes {
             Ok(Some(retry_after)) => {
                 let wait = match action {
                     // A listing takes the place of the first poll.
-                    _ if adds_instances(action) => retry_after * 2,
+                    _ if adds_instances(action) => retry_after + retry_after.min(EARLY_LOOK),
                     Action::DeleteInstances { .. } => retry_after,
                     _ => retry_after.min(FIRST_POLL),
                 };

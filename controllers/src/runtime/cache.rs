@@ -7,8 +7,10 @@ use std::sync::Arc;
 use capvmss_api::conditions::reason;
 use capvmss_api::keys;
 use futures::StreamExt;
-use kube::api::ObjectMeta;
+use futures::stream::BoxStream;
+use kube::api::{ApiResource, ObjectMeta};
 use kube::core::DeserializeGuard;
+use kube::core::error_boundary::InvalidObject;
 use kube::runtime::events::EventType;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Resource};
@@ -17,9 +19,12 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
 use super::Stop;
+use super::unparsed::Unparsed;
 use super::wake::{Subscriptions, Topic};
 use crate::context::Context;
 
+/// A page of a list is held whole while it is read.
+pub const PAGE_SIZE: u32 = 100;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub trait Cached:
@@ -116,8 +121,9 @@ impl<K: Cached> Cache<K> {
         object
     }
 
-    pub async fn watch(&self, context: &Context, api: Api<DeserializeGuard<K>>, config: watcher::Config) {
-        let mut events = watcher(api, config).default_backoff().boxed();
+    /// Without a namespace, in all.
+    pub async fn watch(&self, context: &Context, namespace: Option<&str>, config: watcher::Config) {
+        let mut events = events(context, &ApiResource::erase::<K>(&()), namespace, config);
         let mut relisted = HashSet::new();
         while let Some(event) = events.next().await {
             match event {
@@ -140,7 +146,7 @@ impl<K: Cached> Cache<K> {
     }
 
     /// In place of a watch: makes these the cache's objects.
-    pub async fn fill(&self, context: &Context, objects: Vec<DeserializeGuard<K>>) {
+    pub async fn fill(&self, context: &Context, objects: Vec<Unparsed>) {
         let mut listed = HashSet::new();
         for object in objects {
             listed.insert(self.apply(context, object).await);
@@ -150,20 +156,23 @@ impl<K: Cached> Cache<K> {
         gone.iter().for_each(|key| state.remove(&context.subscriptions, key));
     }
 
-    async fn apply(&self, context: &Context, mut guarded: DeserializeGuard<K>) -> Key {
-        trim(guarded.meta_mut());
-        if let Err(invalid) = &guarded.0 {
-            tracing::warn!(kind = %K::kind(&()), name = invalid.metadata.name, "an object cannot be read");
+    async fn apply(&self, context: &Context, unparsed: Unparsed) -> Key {
+        let parsed = unparsed.parse::<K>().map(|mut object| {
+            trim(object.meta_mut());
+            Arc::new(object)
+        });
+        let metadata = unparsed.metadata;
+        if let Err(error) = &parsed {
+            tracing::warn!(kind = %K::kind(&()), name = metadata.name, "an object cannot be read");
             if K::group(&()) == keys::GROUP {
-                let note = format!(
-                    "The provider cannot read this object, and leaves it alone until it is corrected: {}",
-                    invalid.error
-                );
-                context.event(&guarded, EventType::Warning, reason::INVALID_SPEC, &note).await;
+                let note =
+                    format!("The provider cannot read this object, and leaves it alone until it is corrected: {error}");
+                let invalid =
+                    DeserializeGuard::<K>(Err(InvalidObject { error: error.clone(), metadata: metadata.clone() }));
+                Box::pin(context.event(&invalid, EventType::Warning, reason::INVALID_SPEC, &note)).await;
             }
         }
-        let metadata = guarded.meta().clone();
-        let (key, entry) = self.entry(&metadata, guarded.0.map(Arc::new).map_err(|invalid| invalid.error));
+        let (key, entry) = self.entry(&metadata, parsed);
         self.state.lock().put(&context.subscriptions, key.clone(), entry);
         self.arrived.notify_one();
         key
@@ -213,6 +222,19 @@ impl<K: Cached> State<K> {
             self.index.remove(&indexed);
         }
     }
+}
+
+fn events(
+    context: &Context,
+    kind: &ApiResource,
+    namespace: Option<&str>,
+    config: watcher::Config,
+) -> BoxStream<'static, watcher::Result<watcher::Event<Unparsed>>> {
+    let api = match namespace {
+        Some(namespace) => Api::namespaced_with(context.client.clone(), namespace, kind),
+        None => Api::all_with(context.client.clone(), kind),
+    };
+    watcher(api, config.page_size(PAGE_SIZE)).default_backoff().boxed()
 }
 
 /// Whether two versions of an object differ in nothing that we read.

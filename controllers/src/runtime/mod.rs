@@ -9,6 +9,7 @@ mod pass;
 pub mod secrets;
 mod stop;
 mod subject;
+pub mod unparsed;
 pub mod wake;
 pub mod worker;
 

@@ -103,8 +103,8 @@ impl Pass<'_> {
     }
 
     /// The worker's next resync then waits while this is low.
-    pub fn draws_on(&self, budget: Arc<Budget>) {
-        *self.budget.lock() = Some(budget);
+    pub fn defer_resync_to(&self, budget: Option<Arc<Budget>>) {
+        *self.budget.lock() = budget;
     }
 
     fn subscribe(&self, topic: Topic) {

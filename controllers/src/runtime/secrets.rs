@@ -10,12 +10,13 @@ use kube::core::PartialObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
 use parking_lot::Mutex;
 
+use super::cache::PAGE_SIZE;
 use super::wake::Topic;
 use crate::context::Context;
 
 pub async fn watch_secrets(context: &Context) {
     let api = context.watched_api::<PartialObjectMeta<Secret>>();
-    let mut events = watcher(api, watcher::Config::default()).default_backoff().boxed();
+    let mut events = watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().boxed();
     while let Some(event) = events.next().await {
         match event {
             Ok(watcher::Event::Apply(secret) | watcher::Event::Delete(secret)) => {

@@ -116,6 +116,11 @@ impl Action {
     pub fn needs_fresh_kubernetes(&self) -> bool {
         !matches!(self, Self::Track { .. })
     }
+
+    /// Whether those must include the pool's Machines. The API server may read a whole namespace's to list them.
+    pub fn needs_fresh_machines(&self) -> bool {
+        !matches!(self, Self::Track { .. } | Self::CreateSet { .. })
+    }
 }
 
 /// A reason why the pool is not settled, the most telling first.

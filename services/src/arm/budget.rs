@@ -18,8 +18,9 @@ use super::{Class, Error, Reply};
 const LAUNCH_RESERVE: f64 = 0.25;
 /// The share of each read bucket that resyncs leave to the reads that a write needs.
 const BACKGROUND_RESERVE: f64 = 0.5;
-/// A request whose turn is further off is not sent, so that its worker is free meanwhile.
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
+/// A request whose turn is further off is not sent, so that its worker is free meanwhile. It is longer than one
+/// step of Compute's trickle, or no listing would get past its first page.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Those that were turned away come back spread over this long.
 const SPREAD: Duration = Duration::from_secs(10);
 /// Compute refills once a minute, so an older figure says nothing.

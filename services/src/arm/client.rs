@@ -223,6 +223,7 @@ impl Arm {
         let turn = self.budget(subscription(url)).take_turn(method, url)?;
         if !turn.wait.is_zero() {
             tokio::time::sleep(turn.wait).await;
+            self.shared.pauses.admit(method, url)?;
         }
         let mut request =
             self.http.request(method.clone(), url.clone()).bearer_auth(self.credential.token().await?.secret());

@@ -45,7 +45,7 @@ async fn an_empty_bucket_of_computes_holds_up_its_own_kind_of_request_and_no_oth
 
     let outcomes = futures::future::join_all([(); 3].map(|()| fetch(&listing, nearly_empty))).await;
     let refusals: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();
-    assert!(refusals.len() >= 2 && server.requests.lock().len() == 7 - refusals.len());
+    assert!((1..=2).contains(&refusals.len()) && server.requests.lock().len() == 7 - refusals.len());
     for refusal in refusals {
         assert_eq!((refusal.class, refusal.code.as_str()), (Class::Throttled, "RequestBudgetSpent"));
         assert!(refusal.retry_after.is_some());

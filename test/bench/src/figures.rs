@@ -38,7 +38,9 @@ pub struct Figures(Mutex<BTreeMap<&'static str, Vec<f64>>>);
 
 impl Figures {
     pub fn add(&self, key: &'static str, value: f64) {
-        self.0.lock().entry(key).or_default().push((value * 1000.0).round() / 1000.0);
+        let value = (value * 1000.0).round() / 1000.0;
+        eprintln!("         {key} = {value}");
+        self.0.lock().entry(key).or_default().push(value);
     }
 
     pub fn to_json(&self) -> String {

@@ -30,11 +30,16 @@ pub fn reference_to(owner: &Value, is_controller: bool) -> Value {
         "uid": owner["metadata"]["uid"], "controller": is_controller})
 }
 
-pub fn control_plane_crd() -> Value {
+/// A version of a CRD that checks nothing, and takes an object's status along with the rest.
+pub fn open_version(name: &str) -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({"name": name, "served": true, "storage": true, "schema": schema})
+}
+
+pub fn control_plane_crd() -> Value {
     let spec = json!({"group": CONTROL_PLANE_GROUP, "scope": "Namespaced",
         "names": {"kind": CONTROL_PLANE, "plural": "benchcontrolplanes"},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]});
+        "versions": [open_version("v1")]});
     let name = format!("benchcontrolplanes.{CONTROL_PLANE_GROUP}");
     let mut crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name, spec);
     crd["metadata"]["labels"] = json!({CORE: "v1"});
@@ -132,6 +137,7 @@ pub fn machine(pool_machine: &Value) -> Value {
     machine["metadata"] = json!({"name": name, "finalizers": ["machine.cluster.x-k8s.io"],
         "labels": {CLUSTER_LABEL: cluster, POOL_LABEL: metadata["labels"][POOL_LABEL]},
         "ownerReferences": metadata["ownerReferences"]});
+    machine["status"] = machine_status(name, false);
     machine
 }
 

@@ -57,7 +57,7 @@ impl Site {
             let workload = Objects { client: sandbox.workload(), namespace: "kube-system".to_owned() };
             workload.create(&manifests::join_token()).await?;
         }
-        let stand_in = without_cluster_api.then(|| StandIn::start(sandbox.management()));
+        let stand_in = if without_cluster_api { Some(StandIn::start(&sandbox).await?) } else { None };
         Ok(Self { stand_in, sandbox, surge: bench.sizes.step })
     }
 

@@ -10,6 +10,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
+use sandbox::Sandbox;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -38,7 +39,13 @@ enum Chore {
 }
 
 impl StandIn {
-    pub fn start(client: Client) -> Self {
+    pub async fn start(sandbox: &Sandbox) -> Result<Self> {
+        // The API server's work on Machines would otherwise take a third of the time.
+        let spec = json!({"spec": {"conversion": null, "versions": [manifests::open_version("v1beta2")]}});
+        sandbox
+            .kubectl(&["patch", "crd/machines.cluster.x-k8s.io", "--type=merge", "--patch", &spec.to_string()])
+            .await?;
+        let client = sandbox.management();
         let (state, mut task) = (Arc::<Mutex<State>>::default(), JoinSet::new());
         let shared = state.clone();
         task.spawn(async move {
@@ -57,7 +64,7 @@ impl StandIn {
             };
             chores(client).for_each_concurrent(CONCURRENCY, work).await;
         });
-        Self { state, _task: task }
+        Ok(Self { state, _task: task })
     }
 
     pub fn machines_in(&self, namespace: &str) -> Result<usize> {
@@ -114,11 +121,10 @@ async fn carry_out(objects: &Objects, chore: Chore, object: &Value) -> Result<()
             let machine = objects.create_and_get(&manifests::machine(object)).await?;
             let mut owners = e2e::items(&object["metadata"]["ownerReferences"]).to_vec();
             owners.push(manifests::reference_to(&machine, true));
-            objects.patch(POOL_MACHINE, name, json!({"metadata": {"ownerReferences": owners}})).await?;
-            objects.patch_status("Machine", name, manifests::machine_status(name, false)).await
+            objects.patch(POOL_MACHINE, name, json!({"metadata": {"ownerReferences": owners}})).await
         }
         Chore::Drain => {
-            objects.patch_status("Machine", name, manifests::machine_status(name, true)).await?;
+            objects.patch("Machine", name, json!({"status": manifests::machine_status(name, true)})).await?;
             objects.delete(POOL_MACHINE, name).await
         }
         Chore::ReleaseMachine => objects.patch("Machine", name, json!({"metadata": {"finalizers": null}})).await,

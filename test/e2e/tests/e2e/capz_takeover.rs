@@ -228,9 +228,11 @@ async fn migrate(sandbox: &Sandbox, cases: &[Case]) -> Result<()> {
     assert!(!sandbox.kubectl(&["get", "crd", "--output=name"]).await?.contains("azure.com"));
     guide::step(sandbox, "Install this provider").await?;
     guide::start_manager(sandbox).await?;
-    if has_class {
-        guide::step(sandbox, "Align the templates of a ClusterClass").await?;
+    let align = async || guide::step(sandbox, "Align the templates of a ClusterClass").await;
+    for _ in 0..2 * usize::from(has_class) {
+        assert_mentions(&align().await?, &["configured"]);
     }
+    assert_mentions(&format!("{:#}", align().await.unwrap_err()), &["no objects passed"]);
     guide::step(sandbox, "Resume").await.map(drop)
 }
 

@@ -28,10 +28,10 @@ async fn a_settled_cluster_makes_no_writes_whatever_the_case_and_order_of_replie
         assert_mentions(text(&machine["spec"]["providerID"]), &["/resourceGroups/team-mixed_case/"]);
     }
 
+    azure.set_updating(text(&cluster.instances()[0]["id"]))?;
     listings(&cluster, 2).await?;
     let (azure_writes, kubernetes_writes) = (azure.writes().len(), sandbox.proxy()?.writes().len());
     cluster.apply(&manifests).await?;
-    azure.set_updating(text(&cluster.instances()[0]["id"]))?;
     let join_data = async || cluster.objects.get("Secret", &cluster.pool).await.map(|secret| secret["data"].clone());
     let first = join_data().await?;
     cluster.until("the join token is rotated", async || Ok(join_data().await? != first)).await?;
@@ -71,6 +71,16 @@ async fn a_kubernetes_event_costs_no_azure_call_and_a_write_that_cannot_be_made_
     });
     sandbox.armsim().configure(|settings| settings.compute_omits_etags = false);
     assert_mentions(&cluster.pool_reason("KubernetesError").await?, &["503"]);
+    sandbox.proxy()?.intercept(|_, _, _| Fate::Pass);
+    cluster.settled(3).await?;
+
+    // A growth whose token is never stored must still be seen, even if nothing asks for it any more.
+    sandbox.proxy()?.intercept(|_, _, body| {
+        if String::from_utf8_lossy(body).contains("longRunningOperationStates") { Fate::Refuse } else { Fate::Pass }
+    });
+    cluster.scale(4).await?;
+    cluster.until("Azure makes an instance", async || Ok(cluster.instances().len() == 4)).await?;
+    cluster.scale(3).await?;
     sandbox.proxy()?.intercept(|_, _, _| Fate::Pass);
     cluster.settled(3).await
 }

@@ -148,7 +148,7 @@ async fn a_last_data_disk_and_identity_are_removed_if_azure_lets_them(pool: &Clu
     let disks = items(&pool.instances()[0]["properties"]["storageProfile"]["dataDisks"]).len();
     let stay = pool.sandbox.armsim().settings().empty_values_are_ignored;
     assert_eq!((disks == 1, pool.scale_set()["identity"]["type"] == "SystemAssigned"), (stay, stay));
-    assert!(!has_role_assignment(pool), "the identity has kept its role");
+    assert_eq!(has_role_assignment(pool), stay, "the role goes with the identity");
     assert_eq!(pool.events(VmEventKind::Created).len(), made + 1);
     Ok(())
 }
