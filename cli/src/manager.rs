@@ -16,8 +16,8 @@ use capvmss_controllers::{Controllers, Options};
 use capvmss_services::cloud::CloudOverrides;
 use capvmss_services::{Azure, AzureOptions};
 use election::Election;
+use kube::Client;
 use kube::client::retry::RetryPolicy;
-use kube::{Client, Config};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tower::BoxError;
@@ -112,9 +112,10 @@ async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener> {
 }
 
 async fn kubernetes(flags: &ManagerFlags) -> Result<Client> {
-    let config = crate::kubeconfig::load(flags.kubeconfig.as_deref(), None).await?;
+    let mut config = crate::kubeconfig::load(flags.kubeconfig.as_deref(), None).await?;
     // kube's own retries go on for minutes, after which a pass would carry out a plan from reads that old.
-    let once = Client::try_from(Config { default_retry: false, ..config }).context("cannot use the kubeconfig")?;
+    config.default_retry = false;
+    let once = Client::try_from(config).context("cannot use the kubeconfig")?;
     let namespace = once.default_namespace().to_owned();
     let send = tower::service_fn(move |request| {
         let client = once.clone();

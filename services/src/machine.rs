@@ -138,7 +138,8 @@ impl MachineResources {
     }
 
     pub fn ssh_rule(&self) -> Option<SshRule<'_>> {
-        self.ssh.as_ref().map(|ssh| SshRule { balancer: &ssh.balancer, frontend: &ssh.frontend, name: &self.name })
+        let SshAccess { balancer, frontend, .. } = self.ssh.as_ref()?;
+        Some(SshRule { balancer, frontend, name: &self.name, owner: &self.home.tags })
     }
 
     pub fn public_address(&self) -> Option<PublicIp<'_>> {

@@ -11,7 +11,7 @@ use clap::Args;
 use kube::Client;
 use kube::api::{ListParams, Request};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::kubernetes::{self, KubernetesFlags};
 use super::manifests::{self, Document, text};
@@ -111,20 +111,19 @@ fn align(manifest: &Document, templates: &[Value], clusters: &[Value]) -> Result
     Ok(changed)
 }
 
-/// A manifest of only the fields in which it has the defaults that `source` has beyond its `manifest`, if any.
+/// Its manifest without the defaults that `source` has beyond its own `manifest`. `None` if it has none of them.
 fn without_defaults(template: &Value, source: &Value, manifest: &Value) -> Option<Value> {
-    let mut spec = Map::new();
+    let mut spec = template["spec"].clone();
     for (field, members) in DEFAULTED {
         let [own, stored, given] = [template, source, manifest].map(|it| &it["spec"]["template"]["spec"][field]);
         // A copy that has another value has it from one of the class's patches.
-        if own == stored && own != given && only_adds(given, stored, members) {
-            spec.insert(field.to_owned(), given.clone());
+        if own == stored && only_adds(given, stored, members) {
+            json_patch::merge(&mut spec, &json!({"template": {"spec": {field: given}}}));
         }
     }
     let metadata = json!({"namespace": template["metadata"]["namespace"], "name": template["metadata"]["name"]});
-    (!spec.is_empty()).then(|| {
-        json!({"apiVersion": template["apiVersion"], "kind": KIND, "metadata": metadata, "spec": {"template": {"spec": spec}}})
-    })
+    (spec != template["spec"])
+        .then(|| json!({"apiVersion": template["apiVersion"], "kind": KIND, "metadata": metadata, "spec": spec}))
 }
 
 fn only_adds(given: &Value, stored: &Value, members: &[&str]) -> bool {
@@ -177,6 +176,9 @@ mod tests {
         assert_eq!(changes(&source, &source, &manifest), Some(json!({"sshPublicKey": "", "dataDisks": [given]})));
         assert_eq!(changes(&manifest, &manifest, &manifest), None);
         assert_eq!(changes(&source, &source, &template("edited", &larger)), None);
-        assert_eq!(changes(&template("generated", &larger), &source, &manifest), Some(json!({"sshPublicKey": ""})));
+        assert_eq!(
+            changes(&template("generated", &larger), &source, &manifest),
+            Some(json!({"sshPublicKey": "", "dataDisks": [larger]}))
+        );
     }
 }

@@ -68,11 +68,16 @@ impl Error {
             code: header_code.map_or_else(|| format!("HTTP{status}"), str::to_owned),
             message: format!("Azure answered {status} without a description"),
         };
+        let is_unexplained = causes.is_empty() && header_code.is_none();
         if causes.is_empty() {
             causes.push(fallback());
         }
         let known = causes.iter().find_map(|cause| Some((cause, classify(&cause.code, &cause.message, status)?)));
-        let (cause, class) = known.unwrap_or((&causes[0], by_status(status)));
+        let (cause, class) = known.unwrap_or(match by_status(status) {
+            // The reply was damaged or is a proxy's, so the next may well differ.
+            Class::Invalid if is_unexplained => (&causes[0], Class::Transient),
+            class => (&causes[0], class),
+        });
         // A throttle's own message is a JSON document, and some causes have none.
         let is_readable = |cause: &&Cause| !cause.message.is_empty() && !cause.message.starts_with('{');
         let message = &Some(cause).filter(is_readable).or(causes.iter().find(is_readable)).unwrap_or(cause).message;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::NETWORK_API_VERSION;
 use crate::arm::{Arm, Class, Error, Resource, ResourceId, State};
 use crate::reconciler::{Kind, Service};
+use crate::tags::Tags;
 
 const SSH_PORT: u64 = 22;
 const FURTHER_PORTS: std::ops::RangeInclusive<u64> = 2201..=2219;
@@ -15,6 +16,8 @@ pub struct SshRule<'a> {
     pub frontend: &'a str,
     /// The VM's name.
     pub name: &'a str,
+    /// The tags of its machine.
+    pub owner: &'a Tags,
 }
 
 #[async_trait]
@@ -27,11 +30,13 @@ impl Service for SshRule<'_> {
         self.balancer.child("inboundNatRules", self.name)
     }
 
-    /// Ours by its derived name, unless it serves an interface.
-    /// Ours is deleted before it, but a read may still name it.
+    /// Ours by its derived name, unless it serves another's interface. Ours is deleted first, but reads can lag.
     async fn is_ours(&self, existing: &Resource, arm: &Arm) -> Result<bool, Error> {
         let is_in_use = match ResourceId::parse(existing.text("/properties/backendIPConfiguration/id")) {
-            Some(address) => arm.get(&address.parent(), NETWORK_API_VERSION, &[]).await?.is_some(),
+            Some(address) => {
+                let interface = arm.get(&address.parent(), NETWORK_API_VERSION, &[]).await?;
+                interface.is_some_and(|interface| !self.owner.names_owner_of(&interface))
+            }
             None => false,
         };
         Ok(existing.at("/properties/backendPort") == SSH_PORT && !is_in_use)

@@ -30,7 +30,10 @@ async fn only_azures_own_404_means_absent() {
         rig.sim.add_fault(Fault::error("GET", "", status, code, "No.").times(1));
         assert_eq!(rig.arm.get(&rig.home.group, "2021-04-01", &[]).await.unwrap_err().code, code);
     }
-    assert!(!Error::from_body(404, None, b"<html>Not Found</html>").is_absent());
+    for body in ["<html>Not Found</html>", r#"{"error": {"code": "ResourceNotF"#, ""] {
+        let error = Error::from_body(404, None, body.as_bytes());
+        assert_eq!((error.is_absent(), error.class), (false, Class::Transient), "{body}");
+    }
 }
 
 #[test]

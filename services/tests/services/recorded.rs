@@ -193,7 +193,7 @@ fn every_recorded_error_is_classified() {
         "400 NicInUse is Conflict": 1,
         "400 PrincipalNotFound is Conflict": 5,
         "400 PublicIPAddressCannotBeDeleted is Conflict": 2,
-        "404 HTTP404 is Invalid": 1,
+        "404 HTTP404 is Transient": 1,
         "404 NotFound is NotFound": 3,
         "404 ResourceGroupNotFound is NotFound": 11,
         "404 ResourceNotFound is NotFound": 16,

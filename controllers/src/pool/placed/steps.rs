@@ -46,12 +46,18 @@ impl Launcher {
                 Err(stop) => lacks_data = Some(stop),
             }
         }
+        // Only a spec that is refused calls a launch off. A failed lookup says nothing against it.
+        let is_undecided = matches!(
+            desired.model,
+            Err(Stop::Azure(_) | Stop::AzureUntil { .. } | Stop::Kubernetes(_) | Stop::Stale | Stop::Again)
+        );
         let offer = desired.offer.as_ref();
         let blocks = offer.map(|offer| self.lessons.market(this, offer, members).blocks).unwrap_or_default();
 
         let mut steps = Vec::new();
         for (id, task) in self.tasks.iter_mut().filter(|(id, _)| ids.contains(id)) {
-            if task.job == Job::Create && lacks_data.is_some() && task.operations.to_vec().is_empty() {
+            if task.job == Job::Create && (lacks_data.is_some() || is_undecided) && task.operations.to_vec().is_empty()
+            {
                 task.due = Instant::now() + BUSY_INTERVAL;
                 continue;
             }

@@ -220,3 +220,31 @@ async fn the_sweep_takes_only_what_is_ours_old_and_unaccounted_for_and_never_whi
     );
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_passing_fault_while_reads_lag_calls_no_launch_off() -> Result<()> {
+    let sandbox = start().await?;
+    let (azure, cluster) = (sandbox.armsim(), placed(&sandbox, "test", 0, &[], json!({})).await?);
+    cluster.settled(0).await?;
+    azure.add_fault(Fault::lagging_reads(NICS, 2000));
+    let read_back = azure.add_fault(Fault::malformed_body("GET", NICS).skip(1).times(1));
+    cluster.scale(1).await?;
+    settled_without_leaks(&cluster, 1).await?;
+
+    let nic = azure.add_fault(Fault::hold("PUT", NICS).times(1));
+    cluster.scale(2).await?;
+    let holder = holder_of_token(&cluster, "interfaces").await?;
+    sandbox.kill_manager();
+    let status = json!({"longRunningOperationStates": null});
+    cluster.objects.patch_status("AzureMachinePoolMachine", name(&holder), status).await?;
+    azure.clear_fault(nic);
+    let sizes = azure.add_fault(Fault::error("GET", "/skus", 500, "InternalServerError", "Not now."));
+    sandbox.restart_manager(&[]).await?;
+    says(&cluster, "Not now.").await?;
+    azure.clear_fault(sizes);
+    settled_without_leaks(&cluster, 2).await?;
+
+    assert_eq!(azure.fired(read_back), 1);
+    assert!(azure.writes().iter().all(|write| write.method != "DELETE"));
+    Ok(())
+}

@@ -64,9 +64,11 @@ fn delete_request(pool: &Cluster) -> (&'static str, String) {
 
 async fn a_stuck_delete_is_forced_and_reported_and_the_pool_grows(pool: &Cluster<'_>) -> Result<()> {
     let (azure, (method, path)) = (pool.sandbox.armsim(), delete_request(pool));
-    let stuck = azure.add_fault(Fault::hold(method, &path).times(1));
+    // A placed VM's repeated delete would go through, and leave only moments in which to see the report.
+    let hold = Fault::hold(method, &path);
+    let stuck = azure.add_fault(if is_placed(pool) { hold } else { hold.times(1) });
     pool.scale(1).await?;
-    pool.until("the delete is stuck", async || Ok(azure.fired(stuck) == 1)).await?;
+    pool.until("the delete is stuck", async || Ok(azure.fired(stuck) >= 1)).await?;
     pool.scale(3).await?;
     let is_forced = async || {
         let mut deletes = writes_to(pool.sandbox, &path);
