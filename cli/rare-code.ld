@@ -4,6 +4,9 @@ SECTIONS {
   .text.rare : {
     /* The commands. */
     *(.text.*7capvmss8commands* .text.*capvmss..commands..* .text.*controllers7preview* .text.*controllers..preview..*)
+    *(.text.*services4held* .text.*services..held..* .text.*4pool8forecast* .text.*4pool7outlook*)
+    *(.text.*_ZN11encoding_rs* .text.*encoding_rs..*)
+    *(.text.*_ZN10json_patch* .text.*json_patch..*)
     /* Schemas and their rules. */
     *(.text.*11capvmss_api3crd* .text.*capvmss_api..crd..*)
     *(.text.*_ZN8schemars* .text.*schemars..*)
@@ -14,7 +17,12 @@ SECTIONS {
     *(.text.*_ZN14regex_automata* .text.*regex_automata..*)
     *(.text.*_ZN12regex_syntax* .text.*regex_syntax..*)
     *(.text.*_ZN12aho_corasick* .text.*aho_corasick..*)
+    *(.text.*_ZN4pest* .text.*pest..*)
     /* Certificates as credentials. */
+    *(.text.*_ZN10der_parser* .text.*der_parser..*)
+    *(.text.*_ZN6pkcs12* .text.*pkcs12..*)
+    *(.text.*_ZN6scrypt* .text.*scrypt..*)
+    *(.text.*_ZN3der* .text.*$der..* .text.*_ZN3des* .text.*_ZN3rc2* .text.*_ZN3cms*)
     *(.text.*_ZN12p12_keystore* .text.*p12_keystore..*)
     *(.text.*_ZN5pkcs5* .text.*pkcs5..*)
     *(.text.*_ZN11x509_parser* .text.*x509_parser..*)

@@ -119,7 +119,7 @@ impl Context {
             azure_machines: Cache::new(Some(keys::CLUSTER_NAME_LABEL)),
             machine_templates: Cache::new(None),
             pools: Cache::new(Some(keys::CLUSTER_NAME_LABEL)),
-            pool_machines: Cache::new(Some(keys::AZURE_POOL_LABEL)),
+            pool_machines: Cache::new(Some(keys::AZURE_POOL_LABEL)).without_owners(),
             namespaces: Cache::new(None),
             outlooks: None,
         }
@@ -190,5 +190,18 @@ impl Context {
         if let Err(error) = recorder.publish(&event, object).await {
             tracing::warn!(%error, "cannot write an Event");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn resyncs_drift_apart_and_never_come_early() {
+        let seconds: HashSet<u64> = (0..1000).map(|_| Options::default().until_resync().as_secs()).collect();
+        assert!(seconds.len() > 30 && seconds.iter().all(|seconds| (600..660).contains(seconds)), "{seconds:?}");
     }
 }

@@ -42,6 +42,7 @@ pub type Key = (String, String);
 
 pub struct Cache<K> {
     index_label: Option<&'static str>,
+    keeps_owners: bool,
     state: Mutex<State<K>>,
     synced: watch::Sender<bool>,
     arrived: Notify,
@@ -65,7 +66,20 @@ struct Entry<K> {
 impl<K: Cached> Cache<K> {
     pub fn new(index_label: Option<&'static str>) -> Self {
         let state = State { objects: HashMap::new(), index: HashMap::new(), arrivals: None };
-        Self { index_label, state: Mutex::new(state), synced: watch::Sender::new(false), arrived: Notify::new() }
+        let (synced, arrived) = (watch::Sender::new(false), Notify::new());
+        Self { index_label, keeps_owners: true, state: Mutex::new(state), synced, arrived }
+    }
+
+    /// For a kind with many objects, whose owners are never read.
+    pub fn without_owners(self) -> Self {
+        Self { keeps_owners: false, ..self }
+    }
+
+    fn slim(&self, mut object: K) -> Arc<K> {
+        trim(object.meta_mut());
+        object.meta_mut().owner_references.take_if(|_| !self.keeps_owners);
+        // A copy has none of the spare room that parsing leaves in lists.
+        Arc::new(object.clone())
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, Stop> {
@@ -110,9 +124,8 @@ impl<K: Cached> Cache<K> {
 
     /// Stores the reply to one of our requests, so that the next pass does not read what came before it.
     /// It never adds an object, since the watch may have reported its deletion already.
-    pub fn update(&self, subscriptions: &Subscriptions, mut object: K) -> Arc<K> {
-        trim(object.meta_mut());
-        let object = Arc::new(object);
+    pub fn update(&self, subscriptions: &Subscriptions, object: K) -> Arc<K> {
+        let object = self.slim(object);
         let (key, entry) = self.entry(object.meta(), Ok(object.clone()));
         let mut state = self.state.lock();
         if state.objects.get(&key).is_some_and(|old| old.uid == entry.uid) {
@@ -157,10 +170,7 @@ impl<K: Cached> Cache<K> {
     }
 
     async fn apply(&self, context: &Context, unparsed: Unparsed) -> Key {
-        let parsed = unparsed.parse::<K>().map(|mut object| {
-            trim(object.meta_mut());
-            Arc::new(object)
-        });
+        let parsed = unparsed.parse::<K>().map(|object| self.slim(object));
         let metadata = unparsed.metadata;
         if let Err(error) = &parsed {
             tracing::warn!(kind = %K::kind(&()), name = metadata.name, "an object cannot be read");
@@ -255,6 +265,6 @@ fn key_of(metadata: &ObjectMeta) -> Key {
     (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
 }
 
-fn unreadable<K: Cached>(name: &str, error: &str) -> Stop {
+pub(super) fn unreadable<K: Cached>(name: &str, error: &str) -> Stop {
     Stop::waiting(reason::INVALID_SPEC, format!("{} {name} cannot be read; correct it: {error}", K::kind(&())))
 }

@@ -4,13 +4,14 @@ use capvmss_services::arm::Budget;
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::ListParams;
-use kube::{Resource, ResourceExt};
+use kube::api::{ApiResource, ListParams};
+use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 
 use super::Stop;
-use super::cache::{Cache, Cached, same_content};
+use super::cache::{Cache, Cached, same_content, trim, unreadable};
 use super::secrets::ReadSecrets;
+use super::unparsed::Unparsed;
 use super::wake::{Inbox, Topic};
 use crate::context::Context;
 
@@ -44,12 +45,16 @@ impl Pass<'_> {
         let Some(label) = cache.index_label().filter(|_| uncached) else {
             return cache.labelled(self.namespace, value);
         };
-        let list = self
-            .context
-            .api::<K>(self.namespace)
-            .list(&ListParams::default().labels(&format!("{label}={value}")))
-            .await?;
-        Ok(list.into_iter().map(|object| cache.update(&self.context.subscriptions, object)).collect())
+        let api = Api::<Unparsed>::namespaced_with(
+            self.context.client.clone(),
+            self.namespace,
+            &ApiResource::erase::<K>(&()),
+        );
+        let store = |listed: Unparsed| {
+            let object = listed.parse().map_err(|error| unreadable::<K>(&listed.name_any(), &error))?;
+            Ok(cache.update(&self.context.subscriptions, object))
+        };
+        api.list(&ListParams::default().labels(&format!("{label}={value}"))).await?.into_iter().map(store).collect()
     }
 
     /// Ends the pass unless the API server still has `object` as the pass has seen it.
@@ -67,7 +72,7 @@ impl Pass<'_> {
         if let Some(secret) = self.secrets.get(&topic) {
             return Ok(secret);
         }
-        let secret = self.uncached_secret(namespace, name).await?.map(Arc::new);
+        let secret = self.uncached_secret(namespace, name).await?.map(slim);
         if self.context.watches(namespace) {
             self.secrets.keep(topic, secret.clone());
         }
@@ -99,7 +104,7 @@ impl Pass<'_> {
 
     /// Keeps the reply to our own write of a Secret.
     pub fn wrote_secret(&self, secret: Secret) {
-        self.secrets.keep(Topic::object::<Secret>(self.namespace, &secret.name_any()), Some(Arc::new(secret)));
+        self.secrets.keep(Topic::object::<Secret>(self.namespace, &secret.name_any()), Some(slim(secret)));
     }
 
     /// The worker's next resync then waits while this is low.
@@ -110,4 +115,9 @@ impl Pass<'_> {
     fn subscribe(&self, topic: Topic) {
         self.context.subscriptions.subscribe(self.inbox, topic);
     }
+}
+
+fn slim(mut secret: Secret) -> Arc<Secret> {
+    trim(&mut secret.metadata);
+    Arc::new(secret)
 }

@@ -33,7 +33,9 @@ async fn the_go_providers_clusters_are_taken_over_with_nothing_but_tags_and_all_
     ensure!(!is_soak || std::env::var_os("CONFORMANCE_DATA").is_some(), "a soak needs CONFORMANCE_DATA");
     let Some(data) = conformance_data("taking over from the Go provider") else { return Ok(()) };
     let mut names = Recordings::names(&data)?;
+    let named = std::env::var("CASES").ok().map(|cases| cases.split_terminator(',').map(str::to_owned).collect());
     if is_soak {
+        let names: Vec<String> = named.unwrap_or(names);
         let mut counts = Counts::default();
         for batch in names.chunks(CLUSTERS_AT_ONCE) {
             take_over(&data, batch, Pool::None, &mut counts).await?;
@@ -49,9 +51,7 @@ async fn the_go_providers_clusters_are_taken_over_with_nothing_but_tags_and_all_
     names.retain(|name| name != WITH_CLASS);
     names.truncate(SAMPLE);
     names.push(WITH_CLASS.to_owned());
-    if let Ok(cases) = std::env::var("CASES") {
-        names = cases.split_terminator(',').map(str::to_owned).collect();
-    }
+    let names = named.unwrap_or(names);
     take_over(&data, &names, Pool::Small, &mut Counts::default()).await.with_context(|| format!("with {names:?}"))
 }
 
