@@ -9,7 +9,7 @@ use serde_json::json;
 use tabwriter::TabWriter;
 
 /// Each key with the most that it may be. Those without a target explain another.
-const KEYS: [(&str, Option<f64>); 20] = [
+const KEYS: [(&str, Option<f64>); 23] = [
     ("idle_calls_per_sync", Some(2.0)),
     ("grow_calls", Some(20.0)),
     ("grow_writes", Some(1.0)),
@@ -19,6 +19,7 @@ const KEYS: [(&str, Option<f64>); 20] = [
     ("roll_overhead", Some(1.15)),
     ("reaction_median_ms", Some(50.0)),
     ("reaction_p99_ms", Some(250.0)),
+    ("edit_median_ms", None),
     ("shrink_reaction_ms", Some(3000.0)),
     ("throttled_calls", Some(0.0)),
     ("throttled_growth_s", None),
@@ -29,7 +30,9 @@ const KEYS: [(&str, Option<f64>); 20] = [
     ("fleet_rss_mib", Some(150.0)),
     ("fleet_cpu_s", None),
     ("fleet_growth", Some(11.0)),
+    ("big_pool_cpu_s", None),
     ("big_pool_growth", Some(12.0)),
+    ("duration_s", None),
 ];
 
 /// The value of each run, by key.

@@ -16,10 +16,12 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use figures::Figures;
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use scenarios::Scenario;
 use sizes::Sizes;
 use tempfile::TempDir;
+
+const SMOKE_SANDBOXES: usize = 3;
 
 /// Runs a provider through the scenarios in sandboxes, prints a table, and writes the figures as JSON.
 #[derive(Parser)]
@@ -90,9 +92,11 @@ async fn run(arguments: Arguments) -> Result<bool> {
     let mut outcomes = Vec::new();
     for group in [alone, together].into_iter().filter(|group| !group.is_empty()) {
         eprintln!("[{:4} s] Starting {group:?}", start.elapsed().as_secs());
-        outcomes.extend(join_all(group.into_iter().map(play)).await);
+        let at_once = if arguments.smoke { SMOKE_SANDBOXES } else { group.len() };
+        outcomes.extend(stream::iter(group).map(play).buffer_unordered(at_once).collect::<Vec<_>>().await);
     }
 
+    bench.figures.add("duration_s", start.elapsed().as_secs_f64().round());
     print!("{}", bench.figures.table(!arguments.smoke)?);
     let output = &arguments.output;
     let write = || output.parent().map_or(Ok(()), fs::create_dir_all).and(fs::write(output, bench.figures.to_json()));

@@ -53,10 +53,10 @@ impl Site {
         let sandbox = Sandbox::start(options).await?;
         if core == Core::ClusterApi {
             sandbox.apply(&manifests::control_plane_crd().to_string()).await?;
-            sandbox.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await?;
-            let workload = Objects { client: sandbox.workload(), namespace: "kube-system".to_owned() };
-            workload.create(&manifests::join_token()).await?;
+            sandbox.kubectl(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=3m"]).await?;
         }
+        let workload = Objects { client: sandbox.workload(), namespace: "kube-system".to_owned() };
+        workload.create(&manifests::join_token()).await?;
         let stand_in = if without_cluster_api { Some(StandIn::start(&sandbox).await?) } else { None };
         Ok(Self { stand_in, sandbox, surge: bench.sizes.step })
     }
@@ -165,11 +165,11 @@ impl Tenant<'_> {
         self.objects.create(&infrastructure).await
     }
 
-    /// Returns the moment at which the API server has accepted it.
+    /// Returns the moment at which the edit was sent.
     pub async fn scale(&self, pool: &str, replicas: usize) -> Result<Timestamp> {
         self.replicas.lock().insert(pool.to_owned(), replicas);
-        self.objects.patch("MachinePool", pool, json!({"spec": {"replicas": replicas}})).await?;
-        Ok(Timestamp::now())
+        let sent = Timestamp::now();
+        self.objects.patch("MachinePool", pool, json!({"spec": {"replicas": replicas}})).await.map(|()| sent)
     }
 
     pub async fn set_version(&self, pool: &str, version: &str) -> Result<()> {

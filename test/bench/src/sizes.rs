@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 pub struct Sizes {
+    /// Other tests run beside it, so it must make no demands on speed.
+    pub is_smoke: bool,
     pub runs: usize,
     /// Of the scenarios that keep Azure's clock. 1 is real time.
     pub time_scale: f64,
@@ -27,6 +29,7 @@ pub struct Sizes {
 impl Sizes {
     pub fn full(runs: usize) -> Self {
         Self {
+            is_smoke: false,
             runs,
             time_scale: 1.0,
             quiet: Duration::from_secs(45),
@@ -46,6 +49,7 @@ impl Sizes {
 
     pub fn smoke() -> Self {
         Self {
+            is_smoke: true,
             runs: 1,
             time_scale: 0.02,
             quiet: Duration::from_secs(1),

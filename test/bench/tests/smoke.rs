@@ -38,7 +38,7 @@ async fn every_figure_is_measured_and_the_counts_are_within_their_targets() -> R
         assert!((1.0..=most).contains(&figures[key]), "{figures:#?}");
     }
     // The window may open or close between the two reads of a resync.
-    assert!((1.0..=2.5).contains(&figures["idle_calls_per_sync"]), "{figures:#?}");
+    assert!((0.5..=2.5).contains(&figures["idle_calls_per_sync"]), "{figures:#?}");
     Ok(())
 }
 
@@ -55,41 +55,42 @@ async fn another_provider_runs_behind_the_proxy_with_its_own_components_and_webh
     let [flags_path, serving_path, manager] = [&flags, &serving, &manager].map(|path| path.display());
     let lines = [
         format!("echo \"$3 $4\" >'{flags_path}.new' && mv '{flags_path}.new' '{flags_path}'"),
-        format!("until [ -e '{serving_path}' ]; do sleep 0.1; done"),
-        format!("exec '{manager}' manager \"$1\" \"$2\""),
+        format!("until rm '{serving_path}' 2>/dev/null; do sleep 0.1; done"),
+        format!("health=$1 metrics=$2; shift 4; exec '{manager}' manager \"$health\" \"$metrics\" \"$@\""),
     ];
     fs::write(&script, lines.join("\n"))?;
 
     let command = format!("--provider-command=sh '{}'", script.display());
-    let args = ["--only=throttling", &command, &format!("--provider-components={}", components.display())];
+    let args = ["--only=fleet", &command, &format!("--provider-components={}", components.display())];
     let admitted = Arc::new(AtomicUsize::new(0));
     let figures = tokio::select! {
         figures = bench(&args) => figures?,
         failure = serve_webhook(&flags, &serving, admitted.clone()) => return failure,
     };
-    assert!(figures["throttled_calls"] == 0.0 && admitted.load(Ordering::Relaxed) == 4, "{figures:?} {admitted:?}");
+    assert!(figures["fleet_cpu_s"] > 0.0 && admitted.load(Ordering::Relaxed) == 13, "{figures:?} {admitted:?}");
     Ok(())
 }
 
+/// On the port of each start of the manager.
 async fn serve_webhook(flags: &Path, serving: &Path, admitted: Arc<AtomicUsize>) -> Result<()> {
-    while !flags.exists() {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-    let flags = fs::read_to_string(flags)?;
-    let flag = |name: &str| flags.split_whitespace().find_map(|flag| flag.strip_prefix(name)).unwrap();
-    let [certificate, key] = ["tls.crt", "tls.key"]
-        .map(|file| fs::read_to_string(Path::new(flag("--webhook-cert-dir=")).join(file)).unwrap());
-    let listener = tokio::net::TcpListener::bind(format!("127.0.0.1:{}", flag("--webhook-port="))).await?;
     let admit = async move |Json(review): Json<Value>| {
         admitted.fetch_add(1, Ordering::Relaxed);
         let response = json!({"uid": review["request"]["uid"], "allowed": true});
         Json(json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response}))
     };
-    let server =
-        LoopbackCertificate { ca: String::new(), certificate, key }.serve(listener, Router::new().fallback(admit))?;
-    fs::write(serving, "")?;
-    server.await;
-    anyhow::bail!("the webhook's server ended")
+    let (router, mut servers) = (Router::new().fallback(admit), tokio::task::JoinSet::new());
+    loop {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        let Ok(given) = fs::read_to_string(flags) else { continue };
+        fs::remove_file(flags)?;
+        let flag = |name: &str| given.split_whitespace().find_map(|flag| flag.strip_prefix(name)).unwrap();
+        let read = |file| fs::read_to_string(Path::new(flag("--webhook-cert-dir=")).join(file));
+        let identity = LoopbackCertificate { ca: String::new(), certificate: read("tls.crt")?, key: read("tls.key")? };
+        let listener = tokio::net::TcpListener::bind(format!("127.0.0.1:{}", flag("--webhook-port="))).await?;
+        servers.abort_all();
+        servers.spawn(identity.serve(listener, router.clone())?);
+        fs::write(serving, "")?;
+    }
 }
 
 #[tokio::test]

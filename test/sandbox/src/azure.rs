@@ -25,7 +25,7 @@ pub async fn start(workspace: &Workspace, kubernetes: &Kubernetes, options: &Opt
         admin_token: kubernetes.workload.admin_token.clone(),
     };
     let (sku_file, settings) = (options.sku_file.clone(), options.armsim.clone());
-    let workload = Some(workload).filter(|_| !options.without_cluster_api);
+    let workload = Some(workload).filter(|_| options.needs_nodes());
     let armsim = ArmSim::start(armsim::Options { port: 0, sku_file, settings, workload }).await?;
     let token = uuid::Uuid::new_v4().to_string();
     workspace.write(CA_FILE, armsim.ca_pem())?;

@@ -96,6 +96,8 @@ impl Sandbox {
         } else {
             cluster_api::start_managers(&workspace, &kubernetes, &network, &options).await?;
             caretaker::confirm_reservation(&kubernetes, &workspace.http).await?;
+        }
+        if options.needs_nodes() {
             caretaker.spawn(caretaker::run(kubernetes.clone(), options.pace));
         }
         let provider = Provider::prepare(&workspace, &kubernetes, &armsim, &options).await?;

@@ -25,7 +25,7 @@ pub struct Options {
     /// Appended to the arguments of the provider's Deployment.
     pub manager_args: Vec<String>,
     pub pace: Pace,
-    /// Leaves only Cluster API's CRDs: its managers and webhooks, the garbage collector and the kubelets do not run.
+    /// Leaves only Cluster API's CRDs: its managers and webhooks and the garbage collector do not run.
     pub without_cluster_api: bool,
     pub bootstrap_token_ttl: Option<Duration>,
     /// A reply of the Resource SKUs API, to serve in place of armsim's own catalogue.
@@ -37,4 +37,11 @@ pub struct Options {
     pub leader_election: bool,
     /// Records what [`crate::Sandbox::used_permissions`] needs.
     pub audit: bool,
+}
+
+impl Options {
+    /// Our manager learns of Nodes only through Cluster API. Another provider's may read them itself.
+    pub(crate) fn needs_nodes(&self) -> bool {
+        !self.without_cluster_api || self.manager_command.is_some()
+    }
 }

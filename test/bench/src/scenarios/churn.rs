@@ -35,6 +35,9 @@ pub async fn play(bench: &Bench) -> Result<()> {
             }
         }
         tokio::time::sleep(BETWEEN_EDITS).await;
+        if sizes.is_smoke {
+            tenant.settled().await?;
+        }
         samples.push(manager.rss_mib()?);
     }
     tenant.settled().await?;

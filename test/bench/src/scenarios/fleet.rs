@@ -14,11 +14,14 @@ struct Cost {
 
 pub async fn play(bench: &Bench) -> Result<()> {
     let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::StandIn).await?);
-    site.yield_cpu().await?;
+    if !sizes.is_smoke {
+        site.yield_cpu().await?;
+    }
     let unit = sizes.fleet_unit;
     let small = bring_up(&site, "small", 1, 1, sizes.big_pool / 10).await?;
     let large = bring_up(&site, "large", 1, 1, sizes.big_pool).await?;
     figures.add("big_pool_growth", large.cpu_seconds / small.cpu_seconds);
+    figures.add("big_pool_cpu_s", large.cpu_seconds);
     let tenth = bring_up(&site, "tenth", sizes.fleet_pools / 10 / unit, sizes.fleet_pools / 10, unit).await?;
     let whole = bring_up(&site, "whole", sizes.fleet_pools / unit, sizes.fleet_pools, unit).await?;
     figures.add("fleet_growth", whole.cpu_seconds / tenth.cpu_seconds);

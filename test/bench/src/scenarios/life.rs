@@ -22,36 +22,46 @@ pub async fn play(bench: &Bench) -> Result<()> {
 
     let resize = async |replicas: usize, [calls_key, writes_key]: [&'static str; 2]| {
         let start = Timestamp::now();
-        let accepted = tenant.scale(&pool, replicas).await?;
+        let sent = tenant.scale(&pool, replicas).await?;
         tenant.settled().await?;
         sleep(sizes.quiet).await;
         let calls = site.calls_since(start);
         figures.add(calls_key, calls.len() as f64);
         figures.add(writes_key, calls.iter().filter(is_write).count() as f64);
-        anyhow::Ok((accepted, calls))
+        anyhow::Ok((sent, calls))
     };
     resize(sizes.pool + sizes.step, ["grow_calls", "grow_writes"]).await?;
-    let (accepted, calls) = resize(sizes.pool, ["shrink_calls", "shrink_writes"]).await?;
+    let (sent, calls) = resize(sizes.pool, ["shrink_calls", "shrink_writes"]).await?;
     let is_delete = |call: &&RequestRecord| call.method == "DELETE" || call.path.ends_with("/delete");
     let delete = calls.iter().find(is_delete).context("the pool shrank without a delete")?;
-    figures.add("shrink_reaction_ms", milliseconds(accepted, delete.time));
+    figures.add("shrink_reaction_ms", milliseconds(sent, delete.time));
     figures.add("idle_rss_mib", Process::of_manager(&site.sandbox)?.rss_mib()?);
 
-    let (calls, without_secrets) = idle(bench, &site, RESYNCS).await?;
-    figures.add("idle_calls_per_sync", calls);
+    let manager = restart(bench, &site, &tenant).await?;
+    let peak_of_start = manager.peak_rss_mib()?;
+    figures.add("idle_calls_per_sync", calls_per_resync(bench, &site).await);
+    let before = manager.rss_mib()?;
     add_secrets(&tenant, sizes.secrets).await?;
-    let after_watching = Process::of_manager(&site.sandbox)?.rss_mib()?;
-    let (_, after_listing) = idle(bench, &site, 1).await?;
-    figures.add("secrets_rss_mib", after_watching.max(after_listing) - without_secrets);
+    let for_watching = manager.rss_mib()? - before;
+    let for_listing = restart(bench, &site, &tenant).await?.peak_rss_mib()? - peak_of_start;
+    figures.add("secrets_rss_mib", for_watching.max(for_listing));
     Ok(())
 }
 
-/// Starts the manager anew with a short sync period. Returns its calls per resync, and its memory afterwards.
-async fn idle(bench: &Bench, site: &Site, resyncs: u32) -> Result<(f64, f64)> {
+/// Starts the manager anew with a short sync period, and returns once it is past its first reads.
+async fn restart(bench: &Bench, site: &Site, tenant: &Tenant<'_>) -> Result<Process> {
     let period = bench.sizes.sync_period;
+    site.sandbox.kill_manager();
+    let start = Timestamp::now();
     site.sandbox.restart_manager(&[&format!("--sync-period={}s", period.as_secs())]).await?;
-    // Past the first reads, which also fill its caches.
-    sleep(period * 3 / 2).await;
+    let listings = || site.calls_since(start).iter().filter(|call| call.path.ends_with("/virtualMachines")).count();
+    tenant.until("the pool has been listed twice", async || Ok(listings() >= 2)).await?;
+    sleep(period / 2).await;
+    Process::of_manager(&site.sandbox)
+}
+
+async fn calls_per_resync(bench: &Bench, site: &Site) -> f64 {
+    let (period, resyncs) = (bench.sizes.sync_period, RESYNCS);
     let start = Timestamp::now();
     sleep(period * resyncs).await;
     let calls = site.calls_since(start);
@@ -59,7 +69,7 @@ async fn idle(bench: &Bench, site: &Site, resyncs: u32) -> Result<(f64, f64)> {
     let is_gap = |pair: &&[RequestRecord]| milliseconds(pair[0].time, pair[1].time) > period.as_millis() as f64 / 2.0;
     let bursts = 1 + calls.windows(2).filter(is_gap).count();
     let resyncs = if bursts > 1 { bursts.min(resyncs as usize) } else { resyncs as usize };
-    Ok((calls.len() as f64 / resyncs as f64, Process::of_manager(&site.sandbox)?.rss_mib()?))
+    calls.len() as f64 / resyncs as f64
 }
 
 async fn add_secrets(tenant: &Tenant<'_>, count: usize) -> Result<()> {

@@ -20,10 +20,11 @@ pub async fn play(bench: &Bench) -> Result<()> {
     let pools = tenant.add_pools(&tenant.add_clusters(1).await?, sizes.reacting_pools, 1).await?;
     for run in 0..sizes.runs {
         tenant.settled().await?;
-        let mut edits = Vec::new();
+        let (mut edits, mut admissions) = (Vec::new(), Vec::new());
         for pool in &pools {
             let (start, replicas) = (Instant::now(), 2 + 2 * run);
             edits.push((pool, replicas, tenant.scale(pool, replicas).await?));
+            admissions.push(start.elapsed().as_secs_f64() * 1000.0);
             sleep_until(start + FOLLOW_UP).await;
             edits.push((pool, replicas + 1, tenant.scale(pool, replicas + 1).await?));
             sleep_until(start + NEXT_POOL).await;
@@ -31,17 +32,19 @@ pub async fn play(bench: &Bench) -> Result<()> {
         tenant.settled().await?;
 
         let (writes, mut delays) = (site.sandbox.armsim().writes(), Vec::new());
-        for (pool, replicas, accepted) in edits {
+        for (pool, replicas, sent) in edits {
             let serves_it = |write: &&WriteRecord| {
                 write.path.ends_with(&format!("/{pool}"))
                     && write.body["sku"]["capacity"].as_u64() >= Some(replicas as u64)
             };
             let write =
                 writes.iter().find(serves_it).with_context(|| format!("no write raised {pool} to {replicas}"))?;
-            delays.push(milliseconds(accepted, write.time));
+            delays.push(milliseconds(sent, write.time));
         }
-        figures.add("reaction_median_ms", percentile(&delays.iter().copied().step_by(2).collect::<Vec<_>>(), 50));
-        figures.add("reaction_p99_ms", percentile(&delays, 99));
+        let [first, following] = [0, 1].map(|skip| delays.iter().copied().skip(skip).step_by(2).collect::<Vec<_>>());
+        figures.add("reaction_median_ms", percentile(&first, 50));
+        figures.add("reaction_p99_ms", percentile(&following, 99));
+        figures.add("edit_median_ms", percentile(&admissions, 50));
     }
     Ok(())
 }
