@@ -263,7 +263,8 @@ impl PoolController {
         };
         let cluster = pass.confirm(&context.clusters, &this.scope.cluster);
         tokio::try_join!(cluster, pass.confirm(&context.pools, &subject.object), owner)?;
-        if !may_release_pool && !plan.actions.iter().any(Action::needs_fresh_machines) {
+        let spec = desired.spec(this);
+        if !may_release_pool && !plan.actions.iter().any(|action| action.needs_fresh_machines(&spec)) {
             return Ok((members, plan));
         }
         let members = Members::read(this, true).await?;

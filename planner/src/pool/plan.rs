@@ -4,7 +4,7 @@ use capvmss_api::Replacing;
 use capvmss_api::market::Offering;
 use jiff::Timestamp;
 
-use super::{Ailment, Memory, Stamp};
+use super::{Ailment, Memory, Spec, Stamp};
 use crate::placement::Shortfall;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -118,8 +118,13 @@ impl Action {
     }
 
     /// Whether those must include the pool's Machines. The API server may read a whole namespace's to list them.
-    pub fn needs_fresh_machines(&self) -> bool {
-        !matches!(self, Self::Track { .. } | Self::CreateSet { .. })
+    pub fn needs_fresh_machines(&self, spec: &Spec) -> bool {
+        match self {
+            Self::Track { .. } | Self::CreateSet { .. } => false,
+            // Whatever the Machines say, the pool is to have at least its replicas.
+            Self::Grow { capacity, .. } => spec.scaled_outside || spec.replicas < Some(*capacity),
+            _ => true,
+        }
     }
 }
 

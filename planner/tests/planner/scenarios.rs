@@ -409,3 +409,13 @@ fn past_its_deadline_a_stuck_delete_lets_the_pool_grow_by_what_it_lacks_and_is_f
     assert_eq!(write(2, 2, late, None), Some(Action::ForceDeletes { ids: ids.clone() }));
     assert_eq!(write(2, 2, late, Some(late)), None);
 }
+
+#[test]
+fn only_growth_up_to_the_replicas_can_do_without_a_fresh_list_of_machines() {
+    let spec = Spec { replicas: Some(3), ..Spec::default() };
+    let grow = |capacity| Action::Grow { capacity, replacing: Default::default() };
+    assert!(!grow(3).needs_fresh_machines(&spec) && grow(4).needs_fresh_machines(&spec));
+    assert!(grow(3).needs_fresh_machines(&Spec { scaled_outside: true, ..spec.clone() }));
+    assert!(Action::DeleteMachine { id: "0".into() }.needs_fresh_machines(&spec));
+    assert!(Action::DeleteInstances { ids: vec!["0".into()] }.needs_fresh_machines(&spec));
+}

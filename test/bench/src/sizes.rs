@@ -37,7 +37,7 @@ impl Sizes {
             step: 10,
             sync_period: Duration::from_secs(10),
             secrets: 10_000,
-            reacting_pools: 50,
+            reacting_pools: 20,
             throttled_pools: 200,
             fleet_pools: 1000,
             fleet_unit: 10,

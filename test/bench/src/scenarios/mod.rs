@@ -37,7 +37,7 @@ impl Scenario {
 
     pub async fn play(self, bench: &Bench) -> Result<()> {
         match self {
-            Self::Reaction => reaction::play(bench).await,
+            Self::Reaction => repeat(bench, reaction::play).await,
             Self::Life => repeat(bench, life::play).await,
             Self::Rollout => rollout::play(bench).await,
             Self::Throttling => throttling::play(bench).await,

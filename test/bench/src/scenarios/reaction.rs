@@ -10,41 +10,38 @@ use crate::figures::percentile;
 use crate::site::{Core, Site};
 
 const FOLLOW_UP: Duration = Duration::from_secs(1);
-const NEXT_POOL: Duration = Duration::from_millis(1500);
+/// Leaves Cluster API the time to make the new Machines, so that no backlog builds up in the API server.
+const NEXT_POOL: Duration = Duration::from_secs(3);
 
-/// Each pool in turn gets one more instance, and a second later another.
+/// Each pool in turn gets an instance, and a second later another.
 pub async fn play(bench: &Bench) -> Result<()> {
     let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::ClusterApi).await?);
     site.set_time_scale(0.0);
     let tenant = site.tenant("reaction").await?;
     let pools = tenant.add_pools(&tenant.add_clusters(1).await?, sizes.reacting_pools, 1).await?;
-    for run in 0..sizes.runs {
-        tenant.settled().await?;
-        let (mut edits, mut admissions) = (Vec::new(), Vec::new());
-        for pool in &pools {
-            let (start, replicas) = (Instant::now(), 2 + 2 * run);
-            edits.push((pool, replicas, tenant.scale(pool, replicas).await?));
-            admissions.push(start.elapsed().as_secs_f64() * 1000.0);
-            sleep_until(start + FOLLOW_UP).await;
-            edits.push((pool, replicas + 1, tenant.scale(pool, replicas + 1).await?));
-            sleep_until(start + NEXT_POOL).await;
-        }
-        tenant.settled().await?;
-
-        let (writes, mut delays) = (site.sandbox.armsim().writes(), Vec::new());
-        for (pool, replicas, sent) in edits {
-            let serves_it = |write: &&WriteRecord| {
-                write.path.ends_with(&format!("/{pool}"))
-                    && write.body["sku"]["capacity"].as_u64() >= Some(replicas as u64)
-            };
-            let write =
-                writes.iter().find(serves_it).with_context(|| format!("no write raised {pool} to {replicas}"))?;
-            delays.push(milliseconds(sent, write.time));
-        }
-        let [first, following] = [0, 1].map(|skip| delays.iter().copied().skip(skip).step_by(2).collect::<Vec<_>>());
-        figures.add("reaction_median_ms", percentile(&first, 50));
-        figures.add("reaction_p99_ms", percentile(&following, 99));
-        figures.add("edit_median_ms", percentile(&admissions, 50));
+    tenant.settled().await?;
+    let (mut edits, mut admissions) = (Vec::new(), Vec::new());
+    for pool in &pools {
+        let start = Instant::now();
+        edits.push((pool, 2, tenant.scale(pool, 2).await?));
+        admissions.push(start.elapsed().as_secs_f64() * 1000.0);
+        sleep_until(start + FOLLOW_UP).await;
+        edits.push((pool, 3, tenant.scale(pool, 3).await?));
+        sleep_until(start + NEXT_POOL).await;
     }
+    tenant.settled().await?;
+
+    let (writes, mut delays) = (site.sandbox.armsim().writes(), Vec::new());
+    for (pool, replicas, sent) in edits {
+        let serves_it = |write: &&WriteRecord| {
+            write.path.ends_with(&format!("/{pool}")) && write.body["sku"]["capacity"].as_u64() >= Some(replicas)
+        };
+        let write = writes.iter().find(serves_it).with_context(|| format!("no write raised {pool} to {replicas}"))?;
+        delays.push(milliseconds(sent, write.time));
+    }
+    let [first, following] = [0, 1].map(|skip| delays.iter().copied().skip(skip).step_by(2).collect::<Vec<_>>());
+    figures.add("reaction_median_ms", percentile(&first, 50));
+    figures.add("reaction_p99_ms", percentile(&following, 99));
+    figures.add("edit_median_ms", percentile(&admissions, 50));
     Ok(())
 }
