@@ -78,6 +78,8 @@ async fn a_kubernetes_event_costs_no_azure_call_and_a_write_that_cannot_be_made_
     sandbox.proxy()?.intercept(|_, _, body| {
         if String::from_utf8_lossy(body).contains("longRunningOperationStates") { Fate::Refuse } else { Fate::Pass }
     });
+    // Its Machine may go before Cluster API has found its Node, which then has never taken Pods.
+    cluster.expect_no_drains().await?;
     cluster.scale(4).await?;
     cluster.until("Azure makes an instance", async || Ok(cluster.instances().len() == 4)).await?;
     cluster.scale(3).await?;
