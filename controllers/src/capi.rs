@@ -196,7 +196,6 @@ fn used_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Con
     for condition in &mut all {
         (condition.last_transition_time, condition.observed_generation) = (None, None);
     }
-    all.shrink_to_fit();
     Ok(all)
 }
 

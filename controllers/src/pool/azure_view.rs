@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use capvmss_api::conditions::reason;
-use capvmss_planner::pool::{self as planner, Action, InstanceState, Plan, Wait};
+use capvmss_planner::pool::{self as planner, Action, GATHERING_TIME, InstanceState, Plan, Wait};
 use capvmss_services::arm::{Error, State};
 use capvmss_services::credentials::Login;
 use capvmss_services::reconciler::{BUSY_INTERVAL, Service};
@@ -13,7 +13,6 @@ use capvmss_services::resources::scale_set::{Model, Observed, Work};
 use jiff::{SignedDuration, Timestamp};
 
 use super::PoolPass;
-use super::batches::GATHERING_TIME;
 use super::members::Members;
 use super::retry::{Retry, time_until};
 use super::writes::{EARLY_LOOK, Purpose, Writes, adds_instances};
@@ -75,6 +74,11 @@ impl AzureView {
     /// `None` if the set does not exist, or has not been read.
     pub fn observed(&self) -> Option<&Observed> {
         self.reading.as_ref()?.observed.as_ref()
+    }
+
+    /// For the time between passes.
+    pub fn pack(&mut self) {
+        self.reading.iter_mut().flat_map(|reading| &mut reading.observed).for_each(|observed| observed.set.pack());
     }
 
     /// Ends the pass if the plan needs a fresher reading. The next pass takes one, and plans again.

@@ -1,7 +1,6 @@
 //! AzureMachinePool: a scale set, and a pool machine for each of its instances.
 
 mod azure_view;
-mod batches;
 mod desired;
 mod execute;
 mod members;
@@ -11,7 +10,6 @@ mod placed;
 mod pool_machines;
 mod report;
 mod retry;
-mod reuse;
 mod role;
 mod waiting;
 mod writes;
@@ -20,11 +18,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use azure_view::AzureView;
-use batches::Batches;
 use capvmss_api::defaults::scale_set_name;
 use capvmss_api::record::Ledger;
 use capvmss_api::{AzureMachinePool, OrchestrationMode, keys};
-use capvmss_planner::pool::{self as planner, Action, Memory, Plan, Wait};
+use capvmss_planner::pool::{self as planner, Action, Holds, Memory, Plan, Wait};
 use capvmss_services::arm::Class;
 use capvmss_services::reconciler::{BUSY_INTERVAL, Operations, Reconciler};
 use capvmss_services::resources::scale_set::ScaleSet;
@@ -33,7 +30,6 @@ use kube::ResourceExt;
 use members::Members;
 use placed::Launcher;
 use retry::{Retry, time_until};
-use reuse::ReuseGuard;
 use role::Role;
 use writes::Wish;
 
@@ -58,8 +54,7 @@ pub struct PoolController {
     view: AzureView,
     memory: Memory,
     role: Role,
-    reuse: ReuseGuard,
-    batches: Batches,
+    holds: Holds,
     launcher: Launcher,
 }
 
@@ -134,6 +129,7 @@ impl Controller for PoolController {
 
         let outcome = self.converge(&this, subject, Desired::new(record, ledger)).await;
         subject.status.long_running_operation_states = operations.to_vec();
+        self.view.pack();
         outcome
     }
 }
@@ -173,7 +169,9 @@ impl PoolController {
             subject.claim(keys::POOL_FINALIZER, &desired.record).await?;
         }
         // A new instance may get the ID of one that is gone, and would lose its Node if that ID were dropped later.
-        if plan.actions.iter().any(|action| matches!(action, Action::Grow { .. })) {
+        if plan.actions.iter().any(|action| matches!(action, Action::Grow { .. }))
+            && this.listed_instance_ids().iter().any(|id| self.view.instance(id).is_none())
+        {
             report::provider_ids(this, subject, &self.view).await?;
         }
         let mut executed = execute::execute(this, &mut self.view, &mut self.launcher, &desired, &members, &plan).await;
@@ -301,13 +299,14 @@ impl PoolController {
             plan = planner::plan(&spec, &observation, this.pass.now, seed);
         }
         let zones = desired.model.as_ref().ok().map(|model| (model.zones.clone(), model.zone_balance));
-        self.view.writes.hold_back(Wish { spec, zones, tags: this.set.home.tags.clone() }, &mut plan);
+        self.view.writes.note_wish(Wish { spec, zones, tags: this.set.home.tags.clone() })?;
+        self.view.writes.hold_back(&mut plan);
         if !this.set.flexible {
-            self.reuse.hold_back(&mut plan, !members.lingering.is_empty(), this.pass.now);
+            self.holds.guard_reused_ids(&mut plan, !members.lingering.is_empty(), this.pass.now);
         }
         // A preview would end before the wait does.
         if !this.set.placed && this.pass.context.outlooks.is_none() {
-            self.batches.hold_back(&mut plan, this.pass.now);
+            self.holds.gather_removals(&mut plan, this.pass.now);
         }
         self.view.require_fresh_for(this, &plan)?;
         self.memory = plan.memory.clone();

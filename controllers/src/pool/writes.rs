@@ -12,6 +12,7 @@ use capvmss_services::tags::Tags;
 
 use super::PoolPass;
 use super::retry::Retry;
+use crate::runtime::Stop;
 
 /// The latest that the instances which a write adds are first listed.
 pub const EARLY_LOOK: Duration = Duration::from_secs(10);
@@ -141,11 +142,13 @@ impl Writes {
         }
     }
 
-    /// Brings the next polls forward, except those that follow a failure.
-    pub fn poll_now(&mut self) {
-        if self.lanes.values().all(|lane| lane.blocked_until().is_none()) {
+    /// Brings the next polls forward, except those that follow a failure. Returns whether there are any.
+    fn poll_now(&mut self) -> bool {
+        let may_poll = self.lanes.values().all(|lane| lane.blocked_until().is_none());
+        if may_poll {
             self.running.values_mut().for_each(|running| running.next_poll = None);
         }
+        may_poll && !self.running.is_empty()
     }
 
     fn note_refusal(&mut self, error: &Error) {
@@ -169,16 +172,21 @@ impl Writes {
         lane.succeeded = Some(action.clone());
     }
 
-    /// Drops the writes that are backing off.
-    pub fn hold_back(&mut self, wish: Wish, plan: &mut Plan) {
-        // An edit may be the fix for a failed write, so it is tried at once, unless Azure asked for a pause.
+    /// After an edit, has the pass repeated with a poll, since the edit may wait for an operation that has ended.
+    pub fn note_wish(&mut self, wish: Wish) -> Result<(), Stop> {
         let old = self.wish.replace(wish);
-        if old.is_some() && old != self.wish {
-            // The edit may have to wait for an operation that has in fact ended.
-            self.poll_now();
-            let is_throttled = |lane: &Lane| lane.failures.error().is_some_and(|error| error.class == Class::Throttled);
-            self.lanes.retain(|purpose, lane| *purpose == Purpose::Deletes || is_throttled(lane));
+        if old.is_none() || old == self.wish {
+            return Ok(());
         }
+        let polls = self.poll_now();
+        // An edit may be the fix for a failed write, so it is tried at once, unless Azure asked for a pause.
+        let is_throttled = |lane: &Lane| lane.failures.error().is_some_and(|error| error.class == Class::Throttled);
+        self.lanes.retain(|purpose, lane| *purpose == Purpose::Deletes || is_throttled(lane));
+        if polls { Err(Stop::Again) } else { Ok(()) }
+    }
+
+    /// Drops the writes that are backing off.
+    pub fn hold_back(&mut self, plan: &mut Plan) {
         let before = plan.actions.len();
         plan.actions.retain(|action| {
             let Some(lane) = purpose(action).and_then(|purpose| self.lanes.get_mut(&purpose)) else { return true };

@@ -122,6 +122,7 @@ impl<C: Controller> Worker<C> {
     async fn run(mut self, permits: Arc<Semaphore>, delay: Duration) {
         sleep(delay).await;
         let context = self.context.clone();
+        let mut secrets_since = Instant::now();
         loop {
             let permit = (permits.acquire().await, context.passes.read().await);
             // Boxed, so that an idle worker does not hold the memory of a pass.
@@ -134,10 +135,14 @@ impl<C: Controller> Worker<C> {
             while timeout_at(due, self.change(start)).await.is_err() {
                 let is_short = self.budget.lock().as_ref().is_some_and(|budget| !budget.has_spare_reads());
                 if outcome.is_err() || !is_short || start.elapsed() > at_most + LONGEST_DEFERRAL {
-                    self.secrets.forget_all();
                     break;
                 }
                 due = Instant::now() + BUDGET_RECHECK.mul_f64(rand::random());
+            }
+            // Their watch tells of changes. This is only for one that it has missed.
+            if secrets_since.elapsed() >= context.options.sync_period {
+                self.secrets.forget_all();
+                secrets_since = Instant::now();
             }
         }
     }

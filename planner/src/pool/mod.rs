@@ -2,6 +2,7 @@
 
 mod forecast;
 mod growth;
+mod holds;
 mod member;
 mod model;
 mod plan;
@@ -15,6 +16,7 @@ mod zones;
 use std::collections::BTreeMap;
 
 pub use forecast::{Forecast, forecast};
+pub use holds::{GATHERING_TIME, Holds};
 use jiff::{SignedDuration, Timestamp};
 use member::{Member, Members};
 pub use model::*;

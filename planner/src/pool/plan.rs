@@ -24,12 +24,6 @@ impl Plan {
     pub fn is_settled(&self) -> bool {
         self.actions.is_empty() && self.waits.is_empty()
     }
-
-    /// Drops these actions, and asks for another plan no later than `until`.
-    pub fn postpone(&mut self, is_meant: impl Fn(&Action) -> bool, until: Timestamp) {
-        self.actions.retain(|action| !is_meant(action));
-        self.replan_at = Some(self.replan_at.map_or(until, |at| at.min(until)));
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -10,6 +10,7 @@ use crate::world::{Set, Vm, World};
 pub struct Controller {
     reading: Option<Observation>,
     memory: Memory,
+    holds: Holds,
     short_since: Option<((u32, u32), Timestamp)>,
     writing_until: Timestamp,
     deleting_until: Timestamp,
@@ -45,7 +46,7 @@ impl Controller {
         plan
     }
 
-    fn plan(&self, world: &World) -> Plan {
+    fn plan(&mut self, world: &World) -> Plan {
         let mut observation = self.reading.clone().unwrap();
         observation.pool_machines = world.records.values().cloned().collect();
         observation.memory = self.memory.clone();
@@ -67,7 +68,12 @@ impl Controller {
             observation.set.iter_mut().for_each(|set| (set.capacity, set.join_data_is_stale) = (0, false));
             observation.market = world.spec.revision.is_some().then_some(market);
         }
-        plan(&world.spec, &observation, world.now, 7)
+        let mut plan = plan(&world.spec, &observation, world.now, 7);
+        if !world.spec.placed {
+            self.holds.guard_reused_ids(&mut plan, false, world.now);
+            self.holds.gather_removals(&mut plan, world.now);
+        }
+        plan
     }
 
     fn read(&mut self, world: &World) {

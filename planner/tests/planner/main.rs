@@ -3,6 +3,7 @@
 mod controller;
 mod forecasts;
 mod histories;
+mod holds;
 mod placement;
 mod revisions;
 mod scenarios;
