@@ -50,14 +50,22 @@ pub struct AzureView {
     gone_ids: BTreeSet<String>,
     gone_vms: HashMap<String, Timestamp>,
     busy_since: Option<Timestamp>,
-    /// Each write to the set may have added instances, so the clock is for one ETag and capacity.
-    short_since: Option<((String, u32), Timestamp)>,
+    steady_since: Option<(Sizing, Timestamp)>,
     deleting_since: HashMap<String, Timestamp>,
     /// The pool is being deleted, and the set of its name has another owner.
     pub set_is_anothers: bool,
     pub forced_at: Option<Timestamp>,
     /// The VMs that existed when we last brought instances to the latest model.
     on_one_model: HashSet<String>,
+}
+
+/// Each write to the set may have added instances, so a new ETag is a change too.
+#[derive(PartialEq)]
+struct Sizing {
+    etag: Option<String>,
+    capacity: Option<u32>,
+    is_above_listing: bool,
+    attached: usize,
 }
 
 struct Reading {
@@ -191,12 +199,14 @@ impl AzureView {
     fn note_durations(&mut self, observed: Option<&Observed>, now: Timestamp) {
         let is_busy = observed.is_some_and(|observed| observed.set.state() == State::Running);
         self.busy_since = is_busy.then(|| self.busy_since.unwrap_or(now));
-        let short = observed.and_then(|observed| {
-            let capacity = observed.capacity().filter(|capacity| *capacity as usize > observed.instances.len())?;
-            Some((observed.set.etag().unwrap_or_default().to_owned(), capacity))
+        let sizing = observed.map(|observed| Sizing {
+            etag: observed.set.etag().map(str::to_owned),
+            capacity: observed.capacity(),
+            is_above_listing: observed.capacity().is_some_and(|capacity| capacity as usize > observed.instances.len()),
+            attached: observed.attached,
         });
-        self.short_since =
-            short.map(|state| self.short_since.take().filter(|(was, _)| *was == state).unwrap_or((state, now)));
+        self.steady_since =
+            sizing.map(|sizing| self.steady_since.take().filter(|(was, _)| *was == sizing).unwrap_or((sizing, now)));
         let deleting =
             observed.iter().flat_map(|observed| observed.instances.values()).filter(|instance| instance.is_deleting());
         let since = |instance: &Instance| {
@@ -286,7 +296,8 @@ impl AzureView {
             zones: observed.set.zones(),
             revision: observed.revision(),
             busy_since: self.busy_since,
-            short_since: self.short_since.as_ref().map(|(_, since)| *since),
+            attached: observed.attached.try_into().unwrap_or(u32::MAX),
+            steady_since: self.steady_since.as_ref().map(|(_, since)| *since),
             zones_differ: model.is_some_and(|model| model.zones_differ(&observed.set)),
             tags_differ: this.set.tags_differ(&observed.set),
             join_data_is_stale: false,

@@ -157,6 +157,12 @@ pub fn describe_wait<'a>(
                 "Azure reports a capacity of {capacity} but lists {listed} instances; waiting for the two to agree"
             ),
         ),
+        Wait::AttachedVms { count } => (
+            reason::SCALING_UP,
+            format!(
+                "{count} other VMs are attached to the set, so it grows once its capacity has been steady for 2 minutes"
+            ),
+        ),
         Wait::Outdated { count } => (reason::ROLLING_OUT, format!("instances still to be replaced: {count}")),
         Wait::Availability { ids, floor } => {
             (reason::WAITING_FOR_NODES, format!("{} can go once {floor} other Nodes are known to be ready", names(ids)))

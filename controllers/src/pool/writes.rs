@@ -215,6 +215,7 @@ impl Writes {
                     | Wait::InstancesDeleting { .. }
                     | Wait::SetBusy
                     | Wait::CapacityUnclear { .. }
+                    | Wait::AttachedVms { .. }
             )
         };
         if this.running_work().is_empty()

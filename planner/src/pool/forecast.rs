@@ -107,7 +107,7 @@ impl World {
             }
         }
         if let Some(set) = &mut seen.set {
-            (set.busy_since, set.short_since, set.models_are_crowded) = (None, None, false);
+            (set.busy_since, set.steady_since, set.attached, set.models_are_crowded) = (None, None, 0, false);
             set.capacity = count(seen.instances.iter());
         }
     }

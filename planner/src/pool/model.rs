@@ -76,8 +76,10 @@ pub struct ScaleSet {
     pub revision: Option<String>,
     /// Since when Azure has reported an operation on the set.
     pub busy_since: Option<Timestamp>,
-    /// Since when the capacity has been above the number of instances listed, with no write to the set.
-    pub short_since: Option<Timestamp>,
+    /// VMs of others that are members of the set. Whether Azure counts them in the capacity is not known.
+    pub attached: u32,
+    /// Since when the capacity and `attached` have been as they are, with no write to the set.
+    pub steady_since: Option<Timestamp>,
     /// The set lacks a wanted zone, or balances them differently.
     pub zones_differ: bool,
     pub tags_differ: bool,

@@ -145,6 +145,10 @@ pub enum Wait {
         capacity: u32,
         listed: u32,
     },
+    /// The set has this many VMs of others, and its capacity has changed too recently to tell whether they count in it.
+    AttachedVms {
+        count: u32,
+    },
     /// The pool lacks this many sound instances of its revision.
     Missing {
         count: u32,

@@ -67,7 +67,12 @@ impl Planner<'_> {
             // A zone comes before the instances that are to use it. Tags come after, as a policy may keep undoing them.
             _ if set.zones_differ && !self.observation.update_in_place_is_backing_off => (Action::UpdateInPlace, false),
             None if set.tags_differ || set.zones_differ => (Action::UpdateInPlace, false),
+            Some(Action::Grow { .. }) if set.attached > 0 && !self.is_steady(set) => {
+                self.wait(Wait::AttachedVms { count: set.attached });
+                return None;
+            }
             Some(Action::Grow { capacity, replacing }) => {
+                let capacity = capacity + self.attached_in_capacity(set);
                 (Action::Grow { capacity, replacing }, capacity < set.capacity)
             }
             other => (other?, false),
@@ -106,8 +111,17 @@ impl Planner<'_> {
 
     /// Whether the set may have instances that the listing does not show yet.
     pub(super) fn listing_may_lag(&self, set: &ScaleSet) -> bool {
-        set.capacity > count(self.members.listed.iter())
-            && set.short_since.is_none_or(|since| self.within(since, LAG_DEADLINE))
+        set.capacity > count(self.members.listed.iter()) && !self.is_steady(set)
+    }
+
+    fn is_steady(&self, set: &ScaleSet) -> bool {
+        set.steady_since.is_some_and(|since| !self.within(since, LAG_DEADLINE))
+    }
+
+    /// In doubt they all count, since a capacity that is too low makes Azure remove VMs of its choice.
+    fn attached_in_capacity(&self, set: &ScaleSet) -> u32 {
+        let live = count(self.members.listed.iter().filter(|member| !member.is_deleting_in_azure()));
+        if set.capacity > live { set.attached } else { 0 }
     }
 
     fn within(&self, since: Timestamp, deadline: SignedDuration) -> bool {

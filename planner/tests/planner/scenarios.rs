@@ -226,10 +226,28 @@ fn a_delete_that_keeps_failing_does_not_hold_up_growth() {
 }
 
 #[test]
+fn a_set_with_attached_vms_grows_once_it_is_steady_and_keeps_room_for_those_that_count() {
+    let world = World::new(2, 1, 0);
+    let at = |capacity, age| {
+        let (revision, steady_since) = (Some("first".into()), Some(world.now));
+        let set = ScaleSet { capacity, attached: 3, revision, steady_since, ..ScaleSet::default() };
+        plan(&world.spec, &Observation { set: Some(set), ..Observation::default() }, world.now + age, 0)
+    };
+    for (shown, wanted) in [(0, 2), (1, 5), (3, 5)] {
+        let early = at(shown, SignedDuration::ZERO);
+        assert!(early.actions.is_empty() && early.waits.contains(&Wait::AttachedVms { count: 3 }));
+        assert_eq!(
+            at(shown, LAG_DEADLINE).actions,
+            [Action::Grow { capacity: wanted, replacing: Replacing::default() }]
+        );
+    }
+}
+
+#[test]
 fn a_capacity_above_the_listing_is_lowered_only_after_the_lag_deadline() {
     let world = World::new(2, 1, 0);
     let set =
-        ScaleSet { capacity: 6, revision: Some("first".into()), short_since: Some(world.now), ..ScaleSet::default() };
+        ScaleSet { capacity: 6, revision: Some("first".into()), steady_since: Some(world.now), ..ScaleSet::default() };
     let observation = Observation { set: Some(set), ..Observation::default() };
     let at = |wait| plan(&world.spec, &observation, world.now + wait, 0);
     assert_eq!(

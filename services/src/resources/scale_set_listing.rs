@@ -21,6 +21,8 @@ pub struct Observed {
     pub set: Resource,
     /// By instance ID.
     pub instances: BTreeMap<String, Instance>,
+    /// How many VMs others have attached to the set, less those that are being deleted.
+    pub attached: usize,
 }
 
 impl Observed {
@@ -151,8 +153,10 @@ impl ScaleSet<'_> {
         } else {
             arm.url(&self.id().with("virtualMachines"), COMPUTE_API_VERSION, &[WITH_STATE])?
         };
-        let instances = arm.list::<Instance>(url).await?.into_iter().filter(|instance| self.could_have(&instance.id));
-        let observed = Observed { set, instances: instances.map(|instance| (instance.id.clone(), instance)).collect() };
+        let (own, others): (Vec<Instance>, Vec<Instance>) =
+            arm.list::<Instance>(url).await?.into_iter().partition(|instance| self.could_have(&instance.id));
+        let instances = own.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
+        let observed = Observed { set, instances, attached: others.iter().filter(|vm| !vm.is_deleting()).count() };
         observed.capacity().ok_or_else(|| Error::unexpected("has no capacity in Azure's reply"))?;
         Ok(Some(observed))
     }

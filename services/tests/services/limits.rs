@@ -3,7 +3,7 @@
 use axum::body::{Body, Bytes};
 use axum::response::IntoResponse;
 
-use crate::server::Server;
+use crate::server::{Server, query};
 use crate::support::*;
 
 #[tokio::test]
@@ -39,4 +39,21 @@ fn causes_past_the_limit_of_nesting_are_left_out_and_said_to_be() {
     assert_eq!(read(16), ("AllocationFailed".into(), false));
     assert_eq!(read(17), ("Outer".into(), true));
     assert_eq!(read(100_000), ("HTTP409".into(), true));
+}
+
+#[tokio::test]
+async fn a_price_page_or_a_price_list_without_end_is_refused() {
+    let server = Server::start(|request| {
+        if query(request, "$filter").contains("large") {
+            return " ".repeat(17 << 20).into_response();
+        }
+        let host = request.headers()["host"].to_str().unwrap();
+        json!({"Items": [], "NextPageLink": format!("https://{host}/pages")}).to_string().into_response()
+    })
+    .await;
+    let rig = server.rig(&[]).await;
+    for (location, limit) in [("large", "16 MiB"), ("long", "500 pages")] {
+        let error = rig.azure.prices("AzurePublicCloud", location).await.unwrap_err();
+        assert!(error.contains(limit), "{error}");
+    }
 }

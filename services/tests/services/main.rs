@@ -8,6 +8,7 @@ mod cluster;
 mod credentials;
 mod deployments;
 mod errors;
+mod filters;
 mod limits;
 mod market;
 mod operations;

@@ -159,3 +159,27 @@ async fn a_count_of_remaining_requests_lowers_the_budget_and_anything_else_in_it
         assert_eq!(rig.arm.spare_steps(&subscription) < 50, is_count, "seed {seed}");
     }
 }
+
+#[tokio::test]
+async fn the_emptiest_of_the_subscriptions_policies_decides_whatever_else_is_listed() {
+    let server = Server::start(|request| {
+        ([("x-ms-ratelimit-remaining-resource", query(request, "left"))], "{}").into_response()
+    })
+    .await;
+    let rig = server.rig(&[]).await;
+    for (seed, mut random) in cases().take(200) {
+        let counts: Vec<u32> = (0..random.random_range(0..3)).map(|_| random.random_range(0..300)).collect();
+        let mut entries: Vec<String> =
+            counts.iter().map(|left| format!("Microsoft.Compute/GetSubscriptionMaximum;{left}")).collect();
+        let noise = text(&mut random, 4).replace(|c: char| !c.is_ascii_graphic(), "");
+        entries.extend(["Microsoft.Compute/GetResource;0".into(), format!("ASubscriptionMaximum;-{noise}"), noise]);
+        entries.shuffle(&mut random);
+        let (subscription, left) = (seed.to_string(), entries.join([",", ", "].choose(&mut random).unwrap()));
+        let set = ResourceId::group(&subscription, "group").compute("virtualMachineScaleSets", "set");
+        rig.arm.fetch(&rig.arm.url(set.segments(), "1", &[("left", &left)]).unwrap()).await.unwrap();
+        // The estimate refills meanwhile, so a count just under the reserve may have reached it.
+        let lowest = counts.into_iter().min().unwrap_or(u32::MAX);
+        let has_spare_reads = rig.arm.budget(&subscription).has_spare_reads();
+        assert!(has_spare_reads == (lowest >= 100) || (90..100).contains(&lowest), "seed {seed}: {left}");
+    }
+}

@@ -59,7 +59,9 @@ fn every_recorded_resource_is_read_with_its_id_state_etag_and_tags() {
     };
     let mut states = BTreeMap::new();
     for (place, body) in bodies(recordings, is_read) {
-        let resource: Resource = serde_json::from_value(body.clone()).unwrap();
+        let mut resource: Resource = serde_json::from_value(body.clone()).unwrap();
+        resource.pack();
+        assert_eq!(resource.body(), &body.clone(), "{place}");
         let id = ResourceId::parse(resource.text("/id")).unwrap();
         assert!(id.matches(&resource.text("/id").to_uppercase()) && !id.group_name().is_empty(), "{place}");
         assert!(resource.text("/name").ends_with(id.name()), "{place}");
@@ -106,7 +108,8 @@ fn every_recorded_instance_and_vm_is_read() {
 #[test]
 fn every_recorded_scale_set_has_a_capacity_and_an_image() {
     let Some(recordings) = RECORDINGS.as_deref() else { return };
-    let observe = |body| Observed { set: serde_json::from_value(body).unwrap(), instances: BTreeMap::new() };
+    let observe =
+        |body| Observed { set: serde_json::from_value(body).unwrap(), instances: BTreeMap::new(), attached: 0 };
     let sets = bodies(recordings, |type_| type_.ends_with("/virtualmachinescalesets"));
     let sets: Vec<_> = sets.into_iter().map(|(place, body)| (place, observe(body))).collect();
     assert_eq!(sets.len(), 46);

@@ -38,6 +38,7 @@ impl Server {
     pub async fn rig(&self, others: &[&Self]) -> Rig {
         Rig::with(|options| {
             options.cloud.resource_manager = Some(self.url.clone());
+            options.prices_endpoint = Some(self.url.clone());
             let authorities = others.iter().chain([&self]).flat_map(|server| server.authority.bytes());
             options.extra_roots.as_mut().unwrap().extend(authorities);
         })

@@ -23,7 +23,7 @@ impl World {
         let result = caller.clone().and_then(|principal| {
             self.charge_arm(request, &principal, &mut limits)?;
             self.charge_provider(request, &mut limits)?;
-            self.journal.intercepted.extend(chosen.clone());
+            self.journal.intercepted.extend(chosen.clone().map(|effect| (request.method.clone(), effect)));
             chosen.iter().try_for_each(Effect::refusal)?;
             damage = damage.take().or_else(|| Some(self.faults.fire(request, Effect::damages_reply)?.1));
             match damage {

@@ -46,7 +46,7 @@ impl Effect {
 }
 
 /// Chooses an error or a damaged reply for an ARM request, from its method, path and body.
-pub type Interceptor = Arc<dyn Fn(&str, &str, &[u8]) -> Option<Effect> + Send + Sync>;
+pub type Interceptor = Arc<dyn Fn(&Request) -> Option<Effect> + Send + Sync>;
 
 /// Applies `effect` to the ARM and price requests that match. Case is ignored, and an empty pattern matches all.
 #[derive(Clone, Debug, Deserialize, Serialize)]

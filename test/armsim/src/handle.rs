@@ -131,20 +131,25 @@ impl ArmSim {
         id
     }
 
-    /// Lets `decide` choose an error or a damaged reply for each ARM request, from its method, path and body.
-    pub fn intercept(&self, decide: impl Fn(&Self, &str, &str, &[u8]) -> Option<Effect> + Send + Sync + 'static) {
+    /// Lets `decide` choose an error or a damaged reply for each ARM request.
+    pub fn intercept(&self, decide: impl Fn(&Self, &Request) -> Option<Effect> + Send + Sync + 'static) {
         let addresses = (self.url.clone(), self.proxy_url.clone(), self.ca_pem.clone());
         let world = Arc::downgrade(&self.world);
-        self.world.lock().interceptor = Some(Arc::new(move |method, path, body| {
+        self.world.lock().interceptor = Some(Arc::new(move |request| {
             let (url, proxy_url, ca_pem) = addresses.clone();
             let sim = Self { url, proxy_url, ca_pem, world: world.upgrade()?, _tasks: None };
-            decide(&sim, method, path, body)
+            decide(&sim, request)
         }));
     }
 
-    /// The effects that were chosen so and then carried out.
-    pub fn intercepted(&self) -> Vec<Effect> {
+    /// The effects that were chosen so and then carried out, each with its request's method.
+    pub fn intercepted(&self) -> Vec<(String, Effect)> {
         self.world.lock().journal.intercepted.clone()
+    }
+
+    /// Leaves `left` requests in each bucket of this policy that has been used, as if another client took the rest.
+    pub fn drain_buckets(&self, policy: &str, left: u32) {
+        self.world.lock().throttle.drain(policy, left);
     }
 
     /// How many requests each throttling policy has refused.

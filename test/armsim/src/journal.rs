@@ -75,7 +75,7 @@ pub struct Journal {
     pub writes: Vec<WriteRecord>,
     pub vm_events: Vec<VmEvent>,
     /// The interceptor's effects on requests that got past sign-in and throttling.
-    pub intercepted: Vec<crate::Effect>,
+    pub intercepted: Vec<(String, crate::Effect)>,
 }
 
 impl Journal {

@@ -47,5 +47,6 @@ pub use guest::Workload;
 pub use handle::ArmSim;
 pub use identities::Identity;
 pub use journal::{NodeState, RequestRecord, VmEvent, VmEventKind, WriteRecord};
+pub use message::Request;
 pub use server::Options;
 pub use settings::Settings;

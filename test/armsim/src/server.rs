@@ -106,7 +106,7 @@ async fn serve(State(shared): State<Shared>, head: Parts, body: Bytes) -> Respon
 async fn serve_arm(Shared { sim, kubelet }: &Shared, request: &Request) -> Response {
     // Outside the lock, so that it may steer the simulator.
     let interceptor = sim.world.lock().interceptor.clone();
-    let chosen = interceptor.and_then(|decide| decide(&request.method, &request.path, &request.body));
+    let chosen = interceptor.and_then(|decide| decide(request));
     let (reply, damage, deletions, latency) = {
         let mut world = sim.world.lock();
         let known = world.journal.vm_events.len();

@@ -65,6 +65,10 @@ pub struct Settings {
     pub short_linux_prefix: bool,
     /// Entra ID refuses a client with 400, and not 401.
     pub sign_in_refusal_is_400: bool,
+    /// A read of a Compute resource shows its extensions' `protectedSettings`.
+    pub reads_show_protected_settings: bool,
+    /// Cancelling a deployment stops what it has handed to a resource provider that has not begun on it.
+    pub cancel_stops_work: bool,
     /// Enforces Azure's request buckets, and reports what is left in them.
     pub throttling: bool,
 }
@@ -102,6 +106,8 @@ impl Default for Settings {
             empty_values_are_ignored: false,
             short_linux_prefix: false,
             sign_in_refusal_is_400: false,
+            reads_show_protected_settings: false,
+            cancel_stops_work: false,
             throttling: false,
         }
     }
@@ -131,6 +137,8 @@ impl Settings {
             forced_delete_takes_deleting: true,
             empty_values_are_ignored: true,
             sign_in_refusal_is_400: true,
+            reads_show_protected_settings: true,
+            cancel_stops_work: true,
             ..Self::default()
         }
     }

@@ -94,6 +94,13 @@ pub struct Throttle {
     pub refused: BTreeMap<String, u64>,
 }
 
+impl Throttle {
+    pub fn drain(&mut self, policy: &str, left: u32) {
+        let of_policy = self.buckets.iter_mut().filter(|((name, _), _)| name == policy);
+        of_policy.for_each(|(_, bucket)| *bucket = Bucket { tokens: left, refilled: Instant::now() });
+    }
+}
+
 /// What is left in each bucket, and the empty one with the longest wait, in whole seconds.
 struct Paid<'a> {
     remaining: Vec<(&'a str, u32)>,

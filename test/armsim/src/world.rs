@@ -60,6 +60,8 @@ pub struct Hidden {
     pub is_attached: bool,
     /// A VM whose NICs stay when it goes, whatever their delete option.
     pub leaves_nics: bool,
+    /// A network resource that has been written only once.
+    pub is_first_write: bool,
     /// The VM that a NIC is reserved for, and since when.
     pub reserved_for: Option<(String, Instant)>,
     /// When the system-assigned principal was made.

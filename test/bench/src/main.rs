@@ -16,12 +16,10 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use figures::Figures;
-use futures::{StreamExt, stream};
-use scenarios::Scenario;
+use futures::future::{join, join_all};
+use scenarios::{Scenario, Turn};
 use sizes::Sizes;
 use tempfile::TempDir;
-
-const SMOKE_SANDBOXES: usize = 3;
 
 /// Runs a provider through the scenarios in sandboxes, prints a table, and writes the figures as JSON.
 #[derive(Parser)]
@@ -80,28 +78,28 @@ async fn run(arguments: Arguments) -> Result<bool> {
     let sizes = if arguments.smoke { Sizes::smoke() } else { Sizes::full(arguments.runs.into()) };
     let (bench, start) = (Bench { sizes, options, figures: Figures::default() }, Instant::now());
     let play = async |scenario: Scenario| {
+        eprintln!("[{:4} s] {scenario:?}: started", start.elapsed().as_secs());
         let outcome = scenario.play(&bench).await;
         let verdict = outcome.as_ref().map_or_else(|error| format!("FAILED: {error:#}"), |()| "done".to_owned());
         eprintln!("[{:4} s] {scenario:?}: {verdict}", start.elapsed().as_secs());
         outcome.is_ok()
     };
 
-    let chosen =
-        Scenario::value_variants().iter().filter(|it| arguments.only.is_empty() || arguments.only.contains(it));
-    let (alone, together): (Vec<Scenario>, Vec<Scenario>) = chosen.partition(|it| it.needs_idle_machine());
-    let mut outcomes = Vec::new();
-    for group in [alone, together].into_iter().filter(|group| !group.is_empty()) {
-        eprintln!("[{:4} s] Starting {group:?}", start.elapsed().as_secs());
-        let at_once = if arguments.smoke { SMOKE_SANDBOXES } else { group.len() };
-        outcomes.extend(stream::iter(group).map(play).buffer_unordered(at_once).collect::<Vec<_>>().await);
-    }
+    let play_all = async |turn: Turn| {
+        let is_chosen = |it: &Scenario| it.turn() == turn && (arguments.only.is_empty() || arguments.only.contains(it));
+        let chosen = Scenario::value_variants().iter().copied().filter(is_chosen);
+        join_all(chosen.map(play)).await.into_iter().all(|has_ended| has_ended)
+    };
+    let alone = play_all(Turn::Alone).await;
+    let (long, short) =
+        join(play_all(Turn::Throughout), async { play_all(Turn::Early).await & play_all(Turn::Late).await }).await;
 
     bench.figures.add("duration_s", start.elapsed().as_secs_f64().round());
     print!("{}", bench.figures.table(!arguments.smoke)?);
     let output = &arguments.output;
     let write = || output.parent().map_or(Ok(()), fs::create_dir_all).and(fs::write(output, bench.figures.to_json()));
     write().with_context(|| format!("--output: cannot write {}", output.display()))?;
-    Ok(outcomes.into_iter().all(|has_ended| has_ended))
+    Ok(alone && long && short)
 }
 
 /// A clusterctl repository in which these components stand for the provider.

@@ -34,6 +34,7 @@ pub struct Site {
     stand_in: Option<StandIn>,
     pub sandbox: Sandbox,
     surge: usize,
+    is_smoke: bool,
 }
 
 /// One namespace of a site. Its name starts those of its clusters, which are also their resource groups'.
@@ -58,7 +59,7 @@ impl Site {
         let workload = Objects { client: sandbox.workload(), namespace: "kube-system".to_owned() };
         workload.create(&manifests::join_token()).await?;
         let stand_in = if without_cluster_api { Some(StandIn::start(&sandbox).await?) } else { None };
-        Ok(Self { stand_in, sandbox, surge: bench.sizes.step })
+        Ok(Self { stand_in, sandbox, surge: bench.sizes.step, is_smoke: bench.sizes.is_smoke })
     }
 
     pub fn set_time_scale(&self, time_scale: f64) {
@@ -67,6 +68,9 @@ impl Site {
 
     /// Lets the site's servers have only the CPU that those of other sites leave.
     pub async fn yield_cpu(&self) -> Result<()> {
+        if self.is_smoke {
+            return Ok(());
+        }
         let ids = self.sandbox.process_ids();
         let group = ids.get("watchdog").map(u32::to_string).unwrap_or_default();
         self.sandbox.run("renice", &["-n", "19", "-g", &group], "", &[]).await.map(drop)
@@ -131,6 +135,12 @@ impl Tenant<'_> {
             Ok(objects.get("Cluster", name).await?["status"]["initialization"]["infrastructureProvisioned"] == true)
         };
         self.until("the cluster is provisioned", is_provisioned).await
+    }
+
+    /// In a cluster of its own. Returns its name.
+    pub async fn add_settled_pool(&self, replicas: usize) -> Result<String> {
+        let pool = self.add_pools(&self.add_clusters(1).await?, 1, replicas).await?.concat();
+        self.settled().await.map(|()| pool)
     }
 
     /// Spreads the pools over the clusters, and returns their names.

@@ -174,6 +174,7 @@ impl World {
 
     fn next_phase(&mut self, run: &Run, step: &Step) -> Option<Phase> {
         match &step.phase {
+            Phase::InFlight { .. } if !run.is_active && self.settings.cancel_stops_work => Some(Phase::Waiting),
             _ if self.deployments.is_held(run, step) => None,
             Phase::Waiting if run.is_ready(step) => Some(self.in_flight(HANDOVER_SECONDS, 1)),
             Phase::InFlight { due, attempt } if *due <= Instant::now() => {

@@ -108,6 +108,7 @@ fn put(world: &mut World, request: &Request, address: &Address) -> ArmResult<Rep
     body["properties"].set_default("resourceGuid", guid());
     let mut resource = Resource::new(address.kind, existing.as_ref().map_or(&address.id, Resource::id), body);
     resource.hidden.reserved_for = existing.as_ref().and_then(|existing| existing.hidden.reserved_for.clone());
+    resource.hidden.is_first_write = existing.is_none();
     prepare(world, &mut resource, existing.as_ref())?;
     match resource.kind {
         Kind::Nic => load_balancers::check_membership(world, &resource)?,

@@ -33,6 +33,9 @@ pub fn render(world: &World, resource: &Resource) -> Value {
         Kind::PublicIp => {
             link(&mut body, "ipConfiguration", &[Kind::Nic, Kind::LoadBalancer, Kind::Bastion], false);
             link(&mut body, "natGateway", &[Kind::NatGateway], false);
+            if resource.hidden.is_first_write && resource.state() == "Updating" {
+                body["properties"].remove_field("ipAddress");
+            }
         }
         _ => {}
     }

@@ -14,9 +14,7 @@ struct Cost {
 
 pub async fn play(bench: &Bench) -> Result<()> {
     let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::StandIn).await?);
-    if !sizes.is_smoke {
-        site.yield_cpu().await?;
-    }
+    site.yield_cpu().await?;
     let unit = sizes.fleet_unit;
     let small = bring_up(&site, "small", 1, 1, sizes.big_pool / 10).await?;
     let large = bring_up(&site, "large", 1, 1, sizes.big_pool).await?;

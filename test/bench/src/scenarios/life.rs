@@ -1,4 +1,4 @@
-use anyhow::{Context, Result};
+use anyhow::Result;
 use armsim::RequestRecord;
 use jiff::Timestamp;
 use serde_json::json;
@@ -15,32 +15,29 @@ const SECRET_BYTES: usize = 4096;
 pub async fn play(bench: &Bench) -> Result<()> {
     let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::ClusterApi).await?);
     let tenant = site.tenant("life").await?;
-    let pool = tenant.add_pools(&tenant.add_clusters(1).await?, 1, sizes.pool).await?.concat();
-    tenant.settled().await?;
+    let pool = tenant.add_settled_pool(sizes.pool).await?;
     site.set_time_scale(sizes.time_scale);
     sleep(sizes.quiet).await;
 
     let resize = async |replicas: usize, [calls_key, writes_key]: [&'static str; 2]| {
         let start = Timestamp::now();
-        let sent = tenant.scale(&pool, replicas).await?;
+        tenant.scale(&pool, replicas).await?;
         tenant.settled().await?;
         sleep(sizes.quiet).await;
         let calls = site.calls_since(start);
         figures.add(calls_key, calls.len() as f64);
         figures.add(writes_key, calls.iter().filter(is_write).count() as f64);
-        anyhow::Ok((sent, calls))
+        anyhow::Ok(())
     };
     resize(sizes.pool + sizes.step, ["grow_calls", "grow_writes"]).await?;
-    let (sent, calls) = resize(sizes.pool, ["shrink_calls", "shrink_writes"]).await?;
-    let is_delete = |call: &&RequestRecord| call.method == "DELETE" || call.path.ends_with("/delete");
-    let delete = calls.iter().find(is_delete).context("the pool shrank without a delete")?;
-    figures.add("shrink_reaction_ms", milliseconds(sent, delete.time));
+    resize(sizes.pool, ["shrink_calls", "shrink_writes"]).await?;
     figures.add("idle_rss_mib", Process::of_manager(&site.sandbox)?.rss_mib()?);
 
     let manager = restart(bench, &site, &tenant).await?;
     let peak_of_start = manager.peak_rss_mib()?;
     figures.add("idle_calls_per_sync", calls_per_resync(bench, &site).await);
     let before = manager.rss_mib()?;
+    site.yield_cpu().await?;
     add_secrets(&tenant, sizes.secrets).await?;
     let for_watching = manager.rss_mib()? - before;
     let for_listing = restart(bench, &site, &tenant).await?.peak_rss_mib()? - peak_of_start;

@@ -10,13 +10,14 @@ mod throttling;
 use anyhow::Result;
 use armsim::RequestRecord;
 use clap::ValueEnum;
+use futures::future::try_join_all;
 use jiff::Timestamp;
 
 use crate::Bench;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Scenario {
-    /// The delay from an edit to the first write.
+    /// The delay from an edit to the first write or delete.
     Reaction,
     /// One pool's calls and memory as it grows, shrinks and idles.
     Life,
@@ -30,15 +31,32 @@ pub enum Scenario {
     Fleet,
 }
 
+/// When a scenario runs. A delay or a CPU time that is taken on busy cores measures the other scenarios.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Turn {
+    /// First, with nothing beside it.
+    Alone,
+    /// It takes long and does little, so it runs beside both of the following.
+    Throughout,
+    Early,
+    /// After the early ones.
+    Late,
+}
+
 impl Scenario {
-    pub fn needs_idle_machine(self) -> bool {
-        self == Self::Reaction
+    pub fn turn(self) -> Turn {
+        match self {
+            Self::Reaction => Turn::Alone,
+            Self::Rollout | Self::Churn => Turn::Throughout,
+            Self::Life | Self::Throttling => Turn::Early,
+            Self::Fleet => Turn::Late,
+        }
     }
 
     pub async fn play(self, bench: &Bench) -> Result<()> {
         match self {
             Self::Reaction => repeat(bench, reaction::play).await,
-            Self::Life => repeat(bench, life::play).await,
+            Self::Life => try_join_all((0..bench.sizes.runs).map(|_| life::play(bench))).await.map(drop),
             Self::Rollout => rollout::play(bench).await,
             Self::Throttling => throttling::play(bench).await,
             Self::Churn => churn::play(bench).await,

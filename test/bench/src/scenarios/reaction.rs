@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use armsim::WriteRecord;
-use tokio::time::{Instant, sleep_until};
+use armsim::{RequestRecord, WriteRecord};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::milliseconds;
 use crate::Bench;
@@ -13,10 +13,28 @@ const FOLLOW_UP: Duration = Duration::from_secs(1);
 /// Leaves Cluster API the time to make the new Machines, so that no backlog builds up in the API server.
 const NEXT_POOL: Duration = Duration::from_secs(3);
 
-/// Each pool in turn gets an instance, and a second later another.
 pub async fn play(bench: &Bench) -> Result<()> {
-    let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::ClusterApi).await?);
+    let site = Site::start(bench, Core::ClusterApi).await?;
     site.set_time_scale(0.0);
+    grow(bench, &site).await?;
+    shrink(bench, &site).await
+}
+
+async fn shrink(Bench { sizes, figures, .. }: &Bench, site: &Site) -> Result<()> {
+    let tenant = site.tenant("shrink").await?;
+    let pool = tenant.add_settled_pool(sizes.pool + sizes.step).await?;
+    // Cluster API is still writing the status of the new Machines.
+    sleep(sizes.quiet / 3).await;
+    let sent = tenant.scale(&pool, sizes.pool).await?;
+    let is_delete = |call: &RequestRecord| call.method == "DELETE" || call.path.ends_with("/delete");
+    let delete = || site.calls_since(sent).into_iter().find(is_delete);
+    tenant.until("an instance is deleted", async || Ok(delete().is_some())).await?;
+    figures.add("shrink_reaction_ms", milliseconds(sent, delete().context("the delete has vanished")?.time));
+    Ok(())
+}
+
+/// Each pool in turn gets an instance, and a second later another.
+async fn grow(Bench { sizes, figures, .. }: &Bench, site: &Site) -> Result<()> {
     let tenant = site.tenant("reaction").await?;
     let pools = tenant.add_pools(&tenant.add_clusters(1).await?, sizes.reacting_pools, 1).await?;
     tenant.settled().await?;

@@ -10,8 +10,7 @@ use crate::site::{BOOT_SECONDS, Core, DELETE_SECONDS, Site};
 pub async fn play(bench: &Bench) -> Result<()> {
     let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::ClusterApi).await?);
     let tenant = site.tenant("rollout").await?;
-    let pool = tenant.add_pools(&tenant.add_clusters(1).await?, 1, sizes.pool).await?.concat();
-    tenant.settled().await?;
+    let pool = tenant.add_settled_pool(sizes.pool).await?;
     site.set_time_scale(sizes.time_scale);
     tokio::time::sleep(sizes.quiet).await;
 

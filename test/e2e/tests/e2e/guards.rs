@@ -54,6 +54,7 @@ async fn each_limit_is_refused_by_name_before_any_write(cluster: &Cluster<'_>) -
         ("large-data", json!({}), large_data, ["bootstrap data", "65535"]),
         ("many-tags", tags(json!(many)), json!({}), ["spec.additionalTags", "42"]),
         ("long-tag", tags(json!({"tag": "é".repeat(257)})), json!({}), ["spec.additionalTags", "256"]),
+        ("long-tag-name", tags(json!({"n".repeat(513): "x"})), json!({}), ["spec.additionalTags", "512"]),
         ("odd-tag", tags(json!({"a/../b?c": "x"})), json!({}), ["spec.additionalTags", "512"]),
         (&long_name, json!({}), json!({}), ["metadata.name", "58"]),
     ];
@@ -159,8 +160,8 @@ async fn no_planted_secret_shows(cluster: &Cluster<'_>) -> Result<()> {
     cluster.settled(1).await?;
 
     // Azure refuses each write that holds a secret, and quotes it with a signed URL.
-    azure.intercept(|_, _, _, body| {
-        let request = serde_json::to_string_pretty(&serde_json::from_slice::<Value>(body).ok()?).ok()?;
+    azure.intercept(|_, request| {
+        let request = serde_json::to_string_pretty(&serde_json::from_slice::<Value>(&request.body).ok()?).ok()?;
         let secrets = request.lines().filter(|line| line.contains(MARK) || line.contains("\"customData"));
         let quoted = Some(secrets.collect::<String>()).filter(|quoted| quoted.contains(MARK))?;
         let message = format!("See https://127.0.0.1/log?sig={MARK}-signature about {quoted}");
@@ -176,10 +177,19 @@ async fn no_planted_secret_shows(cluster: &Cluster<'_>) -> Result<()> {
         shown.push(cluster.reason("AzureMachine", &name, "Ready", "Quoted").await?);
     }
     // Or it accepts the write, and quotes the setting when the operation fails.
-    azure.intercept(|_, _, _, _| None);
+    azure.intercept(|_, _| None);
     azure.add_fault(Fault::late_failure("PUT", "/test-late/extensions/", "Late", &format!("echo \"{MARK}-setting\"")));
     add_machine(cluster, "test-late", &json!({"vmExtensions": extension})).await?;
     shown.push(cluster.reason("AzureMachine", "test-late", "Ready", "Late").await?);
+    // Or its reads show the setting.
+    azure.clear_faults();
+    azure.configure(|settings| settings.reads_show_protected_settings = true);
+    add_machine(cluster, "test-shown", &json!({"vmExtensions": extension})).await?;
+    cluster.reason("AzureMachine", "test-shown", "Ready", "Ready").await?;
+    assert_mentions(&cluster.resource("/test-shown/extensions/script").to_string(), &[MARK]);
+    let writes = writes_to(sandbox, "test-shown").len();
+    reads(cluster, "/virtualMachines/test-shown", 2).await?;
+    assert_eq!(writes_to(sandbox, "test-shown").len(), writes);
 
     for kind in ["AzureCluster", "AzureMachine", "AzureMachinePool", "AzureMachinePoolMachine", "Machine"] {
         shown.extend(objects.list(kind, "").await?.iter().map(|object| object["status"]["conditions"].to_string()));

@@ -268,9 +268,10 @@ async fn a_deployment_says_why_it_fails_and_leaks_nothing_at_whatever_stage_it_i
         "Compute/virtualMachines",
         "Compute/virtualMachines/extensions",
     ];
-    for (index, stage) in stages.into_iter().enumerate() {
-        // What a deployment has handed out before its cancellation appears afterwards.
-        let (name, type_) = (format!("stage-{index}"), format!("Microsoft.{stage}"));
+    // What a deployment has handed out before its cancellation may appear afterwards, or never.
+    for (index, cancel_stops_work) in [(0, false), (1, false), (2, true), (2, false), (3, false)] {
+        azure.configure(|settings| settings.cancel_stops_work = cancel_stops_work);
+        let (name, type_) = (format!("stage-{index}-{cancel_stops_work}"), format!("Microsoft.{}", stages[index]));
         if index == 1 {
             azure.hold_deployments_before(&type_)
         } else {

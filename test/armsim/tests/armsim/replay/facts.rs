@@ -8,12 +8,18 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 const POLLING_HEADERS: [&str; 2] = ["azure-asyncoperation", "location"];
-const EQUAL: [&str; 25] = [
+const EQUAL: [&str; 31] = [
     "/error/code",
     "/error/details/0/code",
     "/sku/name",
     "/sku/capacity",
     "/identity/type",
+    "/zones",
+    "/properties/zoneBalance",
+    "/properties/priority",
+    "/properties/virtualMachineProfile/evictionPolicy",
+    "/properties/virtualMachineProfile/storageProfile/osDisk/managedDisk/storageAccountType",
+    "/properties/backendPort",
     "/properties/orchestrationMode",
     "/properties/platformFaultDomainCount",
     "/properties/upgradePolicy/mode",
@@ -36,10 +42,19 @@ const EQUAL: [&str; 25] = [
     "/properties/scope",
 ];
 /// Azure generates these.
-const PRESENT: [&str; 11] = [
+const PRESENT: [&str; 20] = [
     "/id",
     "/instanceId",
     "/etag",
+    "/identity/principalId",
+    "/plan",
+    "/properties/timeCreated",
+    "/properties/timestamp",
+    "/properties/ipAddress",
+    "/properties/natGateway/id",
+    "/properties/networkSecurityGroup/id",
+    "/properties/routeTable/id",
+    "/properties/ipConfigurations/0/properties/publicIPAddress/id",
     "/properties/vmId",
     "/properties/principalId",
     "/properties/clientId",
@@ -49,8 +64,10 @@ const PRESENT: [&str; 11] = [
     "/properties/virtualMachineScaleSet/id",
     "/properties/virtualMachineProfile/osProfile/customData",
 ];
-const COUNTED: [&str; 8] = [
+const COUNTED: [&str; 10] = [
     "/properties/subnets",
+    "/properties/storageProfile/dataDisks",
+    "/properties/virtualMachineProfile/storageProfile/dataDisks",
     "/properties/securityRules",
     "/properties/frontendIPConfigurations",
     "/properties/backendAddressPools",
@@ -94,16 +111,18 @@ pub fn differences(exchange: &Exchange, answer: &Answer) -> Vec<String> {
 }
 
 fn is_comparable(exchange: &Exchange, name: &str) -> bool {
-    // The replay uses the provider's api-version. Compute has had ETags since this one.
-    let is_old = exchange.url.query_pairs().any(|(key, version)| key == "api-version" && *version < *"2023-09-01");
+    // The replay uses the provider's api-version. Compute has had these fields since these.
     let resource_type = exchange.resource_type();
-    let lacks_etag = name.ends_with("/etag") && is_old && resource_type.starts_with("microsoft.compute");
+    let is_too_new = [("/etag", "2023-09-01"), ("/timeCreated", "2021-11-01")].into_iter().any(|(field, since)| {
+        let is_old = exchange.url.query_pairs().any(|(key, version)| key == "api-version" && *version < *since);
+        name.ends_with(field) && is_old && resource_type.starts_with("microsoft.compute")
+    });
     // The provider reads a disk's ID only from a single VM that exists.
     let is_read_of_vm = exchange.method == "GET"
         && resource_type.starts_with("microsoft.compute/virtualmachines")
         && !resource_type.contains("scalesets");
     let is_unused = name.ends_with("/managedDisk/id") && !is_read_of_vm;
-    !lacks_etag && !is_unused
+    !is_too_new && !is_unused
 }
 
 fn of_reply(exchange: &Exchange, status: u16, has_header: impl Fn(&str) -> bool, body: &Value) -> Facts {

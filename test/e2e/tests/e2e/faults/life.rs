@@ -1,9 +1,11 @@
 //! A cluster's whole life, with a pool of each kind and a machine of each kind, judged at every step.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
 
 use super::saboteur::{Kind, Saboteur};
 use super::trio;
@@ -22,11 +24,17 @@ pub struct Life<'a> {
     pools: [Cluster<'a>; 3],
     /// How far Azure's reads lag.
     lag_ms: Option<u64>,
+    /// The kinds whose Ready condition has shown an injected error with its code.
+    quoted_azure: Mutex<BTreeSet<&'static str>>,
 }
 
 impl<'a> Life<'a> {
     pub fn new(sandbox: &'a Sandbox, saboteur: Arc<Saboteur>, lag_ms: Option<u64>) -> Self {
-        Self { sandbox, saboteur, pools: trio::pools(sandbox), lag_ms }
+        Self { sandbox, saboteur, pools: trio::pools(sandbox), lag_ms, quoted_azure: Mutex::default() }
+    }
+
+    pub fn kinds_that_quoted_azure(&self) -> Vec<&'static str> {
+        self.quoted_azure.lock().iter().copied().collect()
     }
 
     /// Returns how many reads were stale.
@@ -46,6 +54,7 @@ impl<'a> Life<'a> {
         self.expect_counts(2, 0)?;
         for pool in &self.pools {
             azure.add_tag(text(&pool.scale_set()["id"]), "added", "by another writer")?;
+            rotate_token(pool).await?;
         }
         stale += self.step("grow", self.scale(3)).await?;
         self.expect_counts(3, 0)?;
@@ -194,6 +203,16 @@ impl<'a> Life<'a> {
         for pool in &self.pools {
             pool.audit().await.with_context(|| format!("in the pool {}", pool.pool))?;
         }
+        for kind in &OUR_KINDS[..3] {
+            for object in self.pools[0].objects.list(kind, "").await? {
+                let ready = condition(&object, "Ready");
+                let (reason, message) = (text(&ready["reason"]), text(&ready["message"]));
+                ensure!(ready["status"] != "False" || !message.is_empty(), "a {kind} waits and does not say why");
+                if message.contains("Injected.") && ["TooManyRequests", "InternalServerError"].contains(&reason) {
+                    self.quoted_azure.lock().insert(kind);
+                }
+            }
+        }
         Ok(())
     }
 
@@ -215,6 +234,8 @@ impl<'a> Life<'a> {
         self.settled(2).await?;
         settled_without_leaks(&self.pools[2], 2).await?;
         let azure_writes = self.sandbox.armsim().writes().len();
+        let (first, second) = (self.wake_all("once").await?, self.wake_all("twice").await?);
+        assert_eq!(second, first, "the manager that met the faults wrote to a settled object");
         self.sandbox.restart_manager(&["--sync-period=1s"]).await?;
         let resyncs = async || -> Result<usize> {
             let [uniform, flexible, placed] = self.pools.each_ref().map(|pool| listings(pool, 2));
@@ -225,6 +246,24 @@ impl<'a> Life<'a> {
         let (first, second) = (resyncs().await?, resyncs().await?);
         assert_eq!((second, self.sandbox.armsim().writes().len()), (first, azure_writes), "a settled cluster wrote");
         self.sandbox.restart_manager(&[]).await
+    }
+
+    /// Has the manager pass over each object, and returns how many writes to Kubernetes it has made by then.
+    async fn wake_all(&self, mark: &str) -> Result<usize> {
+        let objects = &self.pools[0].objects;
+        for kind in &OUR_KINDS[..3] {
+            let series = format!("capvmss_reconciles_total{{kind=\"{kind}\",result=\"settled\"}} ");
+            let passes = async || {
+                let metrics = self.sandbox.manager().metrics().await?;
+                anyhow::Ok(metrics.lines().find_map(|line| line.strip_prefix(&series)?.parse::<u64>().ok()))
+            };
+            for object in objects.list(kind, "").await? {
+                let before = passes().await?;
+                objects.patch(kind, name(&object), json!({"metadata": {"annotations": {"woken": mark}}})).await?;
+                self.pools[0].until("the manager has passed over it", async || Ok(passes().await? > before)).await?;
+            }
+        }
+        Ok(self.sandbox.proxy()?.writes().len())
     }
 }
 

@@ -1,9 +1,11 @@
 //! A cluster's life under faults. CI plays a seeded sample, and `make soak` every fault at every request.
 
+mod attached;
 mod deletion;
 mod life;
 mod operations;
 mod saboteur;
+mod silence;
 mod throttling;
 mod trio;
 
@@ -24,26 +26,35 @@ async fn play(scheme: Scheme, azure: Settings, lag_ms: Option<u64>) -> Result<BT
     let dir = std::env::var_os("SANDBOX_DIR").map(Into::into);
     let sandbox = Sandbox::start(Options { proxy: true, armsim, dir, ..Options::default() }).await?;
     let saboteur = Saboteur::install(&sandbox, scheme)?;
-    let stale = Life::new(&sandbox, saboteur.clone(), lag_ms).live().await?;
-
-    let hits = saboteur.hits();
-    let count = |is_meant: &dyn Fn(&Hit) -> bool| hits.iter().filter(|(hit, _)| is_meant(hit)).map(|(_, n)| n).sum();
-    let carried_out = sandbox.armsim().intercepted();
-    let refused_tokens = sandbox.armsim().requests().iter().filter(|request| request.status == 401).count();
-    for kind in KINDS.into_iter().filter(|kind| *kind != Kind::ApiServerRestart) {
-        let is_alike = |hit: &Hit| hit.kind == kind || (kind.effect().is_some() && hit.kind.effect() == kind.effect());
-        let meant: usize = count(&|hit| is_alike(hit) && hit.call != Call::KubernetesWrite);
-        let fired = match kind.effect() {
-            Some(effect) => carried_out.iter().filter(|other| **other == effect).count(),
-            None => refused_tokens,
-        };
-        // A request may have met the throttle first, or a token that expired for another.
-        assert!(fired >= meant - meant.div_ceil(5) && (fired > 0 || meant == 0), "{kind:?}: {fired} of {meant} fired");
+    let life = Life::new(&sandbox, saboteur.clone(), lag_ms);
+    let stale = life.live().await?;
+    if matches!(scheme, Scheme::Every(Kind::Throttle | Kind::ServerError)) {
+        assert_eq!(life.kinds_that_quoted_azure(), ["AzureCluster", "AzureMachine", "AzureMachinePool"]);
     }
-    let [reads, writes, kubernetes]: [usize; 3] =
-        [Call::AzureRead, Call::AzureWrite, Call::KubernetesWrite].map(|call| count(&|hit| hit.call == call));
+
+    let (hits, azure) = (saboteur.hits(), sandbox.armsim());
+    let count = |is_meant: &dyn Fn(&Hit) -> bool| hits.iter().filter(|(hit, _)| is_meant(hit)).map(|(_, n)| n).sum();
+    let refused_tokens = azure.requests().into_iter().filter(|request| request.status == 401);
+    let mut fired: Vec<_> = refused_tokens.map(|request| (Call::to_azure(&request.method), None)).collect();
+    // A request that meets the throttle, or a token that expired for another, does not get as far as its fault.
+    let forestalled = fired.len() + azure.throttled().values().sum::<u64>() as usize;
+    fired.extend(azure.intercepted().into_iter().map(|(method, effect)| (Call::to_azure(&method), Some(effect))));
+    let kinds = KINDS.into_iter().filter(|kind| *kind != Kind::ApiServerRestart);
+    fired.retain(|(_, effect)| kinds.clone().any(|kind| kind.effect() == *effect));
+    for kind in kinds {
+        let is_alike = |hit: &Hit| hit.kind != Kind::ApiServerRestart && hit.kind.effect() == kind.effect();
+        let meant: usize = count(&|hit| is_alike(hit) && hit.call != Call::KubernetesWrite);
+        let fired = fired.iter().filter(|(_, effect)| *effect == kind.effect()).count();
+        let excused = if kind == Kind::ExpiredToken { 0 } else { forestalled };
+        assert!(fired + excused >= meant && (fired > 0 || meant == 0), "{kind:?}: {fired} of {meant} fired");
+    }
+    let [reads, writes] =
+        [Call::AzureRead, Call::AzureWrite].map(|call| fired.iter().filter(|it| it.0 == call).count());
+    let kubernetes: usize = count(&|hit| hit.call == Call::KubernetesWrite);
+    let restarts: usize = count(&|hit| hit.kind == Kind::ApiServerRestart);
     println!(
-        "soak: {scheme:?}: faults on {reads} Azure reads, {writes} Azure writes, {kubernetes} Kubernetes writes; {stale} stale reads"
+        "soak: {scheme:?}: faults on {reads} Azure reads, {writes} Azure writes, {kubernetes} Kubernetes writes; \
+         {restarts} restarts of the API server; {stale} stale reads"
     );
     Ok(hits)
 }

@@ -10,7 +10,7 @@ async fn play(azure: Settings) -> Result<()> {
     let manager_args =
         ["--operation-timeout=8s", "--max-block-duration=2s", "--repair-grace-period=5s", "--sync-period=3s"];
     let manager_args = manager_args.map(String::from).into();
-    // The scenarios need to see how an operation ends.
+    // All scenarios but the last need to see how an operation ends.
     let armsim = Settings { operations_expire: false, ..azure };
     let sandbox = Sandbox::start(Options { manager_args, armsim, ..Options::default() }).await?;
     let pools = trio::pools(&sandbox);
@@ -33,7 +33,8 @@ async fn play(azure: Settings) -> Result<()> {
     )?;
     a_last_data_disk_and_identity_are_removed_if_azure_lets_them(uniform).await?;
     a_failed_allocation_is_reported_and_made_good(uniform).await?;
-    an_operation_without_end_holds_nothing_up_past_its_deadline(uniform).await
+    an_operation_without_end_holds_nothing_up_past_its_deadline(uniform).await?;
+    a_failure_whose_operation_has_expired_is_made_good(flexible).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -119,15 +120,16 @@ async fn a_lost_race_is_planned_again_and_shows_no_failure(pool: &Cluster<'_>) -
 
 async fn a_batch_survives_an_instance_that_has_just_gone(pool: &Cluster<'_>) -> Result<()> {
     let batch = format!("{}/delete", pool.set);
-    pool.sandbox.armsim().intercept(move |azure, _, path, body| {
-        let named: Value = serde_json::from_slice(body).ok().filter(|_| path.ends_with(&batch))?;
+    pool.sandbox.armsim().intercept(move |azure, request| {
+        let path = &request.path;
+        let named: Value = serde_json::from_slice(&request.body).ok().filter(|_| path.ends_with(&batch))?;
         let first = text(&named["instanceIds"][0]);
         azure.remove_vm(&path.replace("/delete", &format!("/virtualMachines/{first}"))).ok();
         None
     });
     pool.scale(1).await?;
     pool.settled(1).await?;
-    pool.sandbox.armsim().intercept(|_, _, _, _| None);
+    pool.sandbox.armsim().intercept(|_, _| None);
     assert!(!pool.events(VmEventKind::Evicted).is_empty());
     Ok(())
 }
@@ -179,5 +181,19 @@ async fn an_operation_without_end_holds_nothing_up_past_its_deadline(pool: &Clus
         assert!(azure.operations_in_progress() > 0 && poll.is_none_or(|poll| azure.fired(poll) > 0));
         azure.clear_faults();
     }
+    Ok(())
+}
+
+async fn a_failure_whose_operation_has_expired_is_made_good(pool: &Cluster<'_>) -> Result<()> {
+    let (azure, old) = (pool.sandbox.armsim(), vm_ids(pool));
+    azure.configure(|settings| settings.operations_expire = true);
+    azure.set_stock(vec![Stock { size: "Standard_D2s_v3".into(), zone: None, available: 0 }]);
+    pool.scale(4).await?;
+    // Only an instance that stays behind can tell the cause.
+    let leaves_no_trace = azure.settings().failed_allocation_rolls_back;
+    pool.pool_reason(if leaves_no_trace { "ResourceStillDiffers" } else { "AllocationFailed" }).await?;
+    azure.set_stock(vec![]);
+    pool.settled(4).await?;
+    assert!(old.iter().all(|id| vm_ids(pool).contains(id)));
     Ok(())
 }

@@ -56,6 +56,12 @@ pub enum Call {
     KubernetesWrite,
 }
 
+impl Call {
+    pub fn to_azure(method: &str) -> Self {
+        if method == "GET" { Self::AzureRead } else { Self::AzureWrite }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Scheme {
     Nothing,
@@ -145,8 +151,10 @@ impl Saboteur {
             }
         });
         let this = saboteur.clone();
-        sandbox.armsim().intercept(move |azure, method, path, body| {
-            match this.judge(if method == "GET" { Call::AzureRead } else { Call::AzureWrite }, method, path, body) {
+        sandbox.armsim().intercept(move |azure, request| {
+            let page = if request.parameter("$skiptoken").is_some() { ", a later page" } else { "" };
+            let (method, path) = (request.method.as_str(), format!("{}{page}", request.path));
+            match this.judge(Call::to_azure(method), method, &path, &request.body) {
                 Verdict::Pass => None,
                 Verdict::Dead => Some(error(503, "ServiceUnavailable", None)),
                 Verdict::Hit(ExpiredToken) => {

@@ -31,13 +31,18 @@ async fn nothing_is_written_until_a_read_succeeds(cluster: &Cluster<'_>, workers
     Ok(())
 }
 
-async fn pools_share_one_pause_and_other_subscriptions_carry_on(cluster: &Cluster<'_>, pools: usize) -> Result<()> {
-    let (sandbox, azure) = (cluster.sandbox, cluster.sandbox.armsim());
-    let other = Cluster::new(sandbox, "default", "other");
-    let mut manifests = other.manifests(0).await?;
+/// A cluster without machines, in another subscription.
+async fn other_cluster(sandbox: &Sandbox) -> Result<Manifests> {
+    let mut manifests = Cluster::new(sandbox, "default", "other").manifests(0).await?;
     manifests.0.retain(|object| ["Cluster", "AzureCluster", "AzureClusterIdentity"].contains(&text(&object["kind"])));
     manifests.edit("Cluster", &json!({"spec": {"controlPlaneRef": null}}));
     manifests.edit("AzureCluster", &json!({"spec": {"subscriptionID": OTHER_SUBSCRIPTION}}));
+    Ok(manifests)
+}
+
+async fn pools_share_one_pause_and_other_subscriptions_carry_on(cluster: &Cluster<'_>, pools: usize) -> Result<()> {
+    let (sandbox, azure) = (cluster.sandbox, cluster.sandbox.armsim());
+    let (other, mut manifests) = (Cluster::new(sandbox, "default", "other"), other_cluster(sandbox).await?);
     manifests.0.extend((1..pools).flat_map(|number| extra_pool(cluster, &format!("test-{number}"), 0)));
     other.apply(&manifests).await?;
     let all_say = async |reason: &str| {
@@ -64,4 +69,27 @@ async fn pools_share_one_pause_and_other_subscriptions_carry_on(cluster: &Cluste
         all_say("Ready").await?;
     }
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn resyncs_wait_while_the_budget_is_low_and_an_edit_does_not() -> Result<()> {
+    let sandbox = Sandbox::start(restless()).await?;
+    let (azure, cluster) = (sandbox.armsim(), running(&sandbox, 1).await?);
+    cluster.apply(&other_cluster(&sandbox).await?).await?;
+    cluster.reason("AzureCluster", "other", "Ready", "Ready").await?;
+    listings(&cluster, 2).await?;
+
+    azure.configure(|settings| (settings.throttling, settings.time_scale) = (true, 1.0));
+    listings(&cluster, 1).await?;
+    azure.drain_buckets("GetVMScaleSetSubscriptionMaximum", 80);
+    let looks = || azure.requests().iter().filter(|request| request.path.ends_with(&cluster.set)).count();
+    // The other subscription's resyncs are the clock.
+    reads(&cluster, "/other-public-lb", 2).await?;
+    let before = looks();
+    reads(&cluster, "/other-public-lb", 4).await?;
+    assert_eq!(looks(), before);
+
+    let writes = azure.writes().len();
+    cluster.scale(2).await?;
+    cluster.until("the set is written", async || Ok(azure.writes().len() > writes)).await
 }
