@@ -297,7 +297,11 @@ impl AzureView {
             revision: observed.revision(),
             busy_since: self.busy_since,
             attached: observed.attached.try_into().unwrap_or(u32::MAX),
-            steady_since: self.steady_since.as_ref().map(|(_, since)| *since),
+            steady_since: match observed.attached > 0 && this.pass.context.outlooks.is_some() {
+                // A preview would end before the wait does.
+                true => Some(Timestamp::UNIX_EPOCH),
+                false => self.steady_since.as_ref().map(|(_, since)| *since),
+            },
             zones_differ: model.is_some_and(|model| model.zones_differ(&observed.set)),
             tags_differ: this.set.tags_differ(&observed.set),
             join_data_is_stale: false,

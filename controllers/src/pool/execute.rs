@@ -57,7 +57,7 @@ pub async fn execute(
                 patch_spec(this, &this.pass.context.machine_pools, machine_pool, json!({"replicas": replicas})).await?;
             }
             write => {
-                let outcome = write_to_azure(this, view, desired, write).await?;
+                let outcome = write_to_azure(this, view, desired, plan, write).await?;
                 view.wrote(write, outcome, this.pass.now);
             }
         }
@@ -70,6 +70,7 @@ async fn write_to_azure(
     this: &PoolPass<'_>,
     view: &AzureView,
     desired: &Desired,
+    plan: &Plan,
     action: &Action,
 ) -> Result<Result<Option<Duration>, Error>, Stop> {
     let (set, reconciler) = (&this.set, &this.reconciler);
@@ -100,11 +101,14 @@ async fn write_to_azure(
                 ids.len()
             ),
         ),
-        Action::Grow { capacity, replacing } => (
-            set.grow(reconciler, &bootstrap(this).await?, &observed()?.set, *capacity, replacing).await,
-            reason::SCALING_UP,
-            format!("Growing from {} to {capacity} instances", observed()?.instances.len()),
-        ),
+        Action::Grow { capacity, replacing } => {
+            let (observed, whole) = (observed()?, capacity.saturating_add(plan.attached_in_capacity));
+            (
+                set.grow(reconciler, &bootstrap(this).await?, &observed.set, whole, replacing).await,
+                reason::SCALING_UP,
+                format!("Growing from {} to {capacity} instances", observed.instances.len()),
+            )
+        }
         Action::UpdateModel => {
             let (model, observed) = (model()?, observed()?);
             let fields = desired.changed_fields(&observed.revision().unwrap_or_default(), &model.revision);
@@ -162,6 +166,9 @@ async fn force_deletes(this: &PoolPass<'_>, view: &mut AzureView, ids: &[String]
 }
 
 pub async fn bootstrap(this: &PoolPass<'_>) -> Result<BootstrapData, Stop> {
+    if let Some(data) = this.bootstrap_read_ahead.get() {
+        return Ok(data.clone());
+    }
     let machine_pool = this.machine_pool.as_ref().ok_or_else(scope::no_bootstrap_data)?;
     scope::bootstrap_data(this.pass, machine_pool.bootstrap_secret()).await
 }

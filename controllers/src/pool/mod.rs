@@ -14,7 +14,7 @@ mod role;
 mod waiting;
 mod writes;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use azure_view::AzureView;
@@ -24,6 +24,7 @@ use capvmss_api::{AzureMachinePool, OrchestrationMode, keys};
 use capvmss_planner::pool::{self as planner, Action, Holds, Memory, Plan, Wait};
 use capvmss_services::arm::Class;
 use capvmss_services::reconciler::{BUSY_INTERVAL, Operations, Reconciler};
+use capvmss_services::resources::BootstrapData;
 use capvmss_services::resources::scale_set::ScaleSet;
 use desired::Desired;
 use kube::ResourceExt;
@@ -68,6 +69,8 @@ struct PoolPass<'a> {
     set: ScaleSet<'a>,
     reconciler: Reconciler<'a>,
     region: Arc<Region>,
+    /// Only when the write that needs it is the very next step.
+    bootstrap_read_ahead: OnceLock<BootstrapData>,
 }
 
 impl Controller for PoolController {
@@ -125,6 +128,7 @@ impl Controller for PoolController {
             set,
             reconciler,
             region: pass.context.regions.of(&scope),
+            bootstrap_read_ahead: OnceLock::new(),
         };
 
         let outcome = self.converge(&this, subject, Desired::new(record, ledger)).await;
@@ -260,9 +264,20 @@ impl PoolController {
             pass.confirm(&context.machine_pools, machine_pool).await
         };
         let cluster = pass.confirm(&context.clusters, &this.scope.cluster);
-        tokio::try_join!(cluster, pass.confirm(&context.pools, &subject.object), owner)?;
         let spec = desired.spec(this);
-        if !may_release_pool && !plan.actions.iter().any(|action| action.needs_fresh_machines(&spec)) {
+        let is_final = !may_release_pool && !plan.actions.iter().any(|action| action.needs_fresh_machines(&spec));
+        let read_ahead = async {
+            // After a failure the write reads it again, and reports why it cannot.
+            if is_final
+                && matches!(plan.actions[..], [Action::Grow { .. }])
+                && let Ok(data) = execute::bootstrap(this).await
+            {
+                _ = this.bootstrap_read_ahead.set(data);
+            }
+            Ok(())
+        };
+        tokio::try_join!(cluster, pass.confirm(&context.pools, &subject.object), owner, read_ahead)?;
+        if is_final {
             return Ok((members, plan));
         }
         let members = Members::read(this, true).await?;

@@ -14,6 +14,8 @@ pub struct Plan {
     /// The most telling first.
     pub waits: Vec<Wait>,
     pub counts: Counts,
+    /// To be added to the capacity of [`Action::Grow`]: the VMs of others that Azure counts in it.
+    pub attached_in_capacity: u32,
     /// For the next observation.
     pub memory: Memory,
     /// When a grace period or a back-off ends.

@@ -72,7 +72,7 @@ impl Planner<'_> {
                 return None;
             }
             Some(Action::Grow { capacity, replacing }) => {
-                let capacity = capacity + self.attached_in_capacity(set);
+                self.plan.attached_in_capacity = self.attached_in_capacity(set);
                 (Action::Grow { capacity, replacing }, capacity < set.capacity)
             }
             other => (other?, false),
@@ -118,10 +118,10 @@ impl Planner<'_> {
         set.steady_since.is_some_and(|since| !self.within(since, LAG_DEADLINE))
     }
 
-    /// In doubt they all count, since a capacity that is too low makes Azure remove VMs of its choice.
+    /// In doubt they count, since a capacity that is too low makes Azure remove VMs of its choice.
     fn attached_in_capacity(&self, set: &ScaleSet) -> u32 {
         let live = count(self.members.listed.iter().filter(|member| !member.is_deleting_in_azure()));
-        if set.capacity > live { set.attached } else { 0 }
+        set.attached.min(set.capacity.saturating_sub(live))
     }
 
     fn within(&self, since: Timestamp, deadline: SignedDuration) -> bool {

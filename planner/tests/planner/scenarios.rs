@@ -233,13 +233,11 @@ fn a_set_with_attached_vms_grows_once_it_is_steady_and_keeps_room_for_those_that
         let set = ScaleSet { capacity, attached: 3, revision, steady_since, ..ScaleSet::default() };
         plan(&world.spec, &Observation { set: Some(set), ..Observation::default() }, world.now + age, 0)
     };
-    for (shown, wanted) in [(0, 2), (1, 5), (3, 5)] {
-        let early = at(shown, SignedDuration::ZERO);
+    for (shown, counted) in [(0, 0), (1, 1), (3, 3), (4, 3)] {
+        let (early, late) = (at(shown, SignedDuration::ZERO), at(shown, LAG_DEADLINE));
         assert!(early.actions.is_empty() && early.waits.contains(&Wait::AttachedVms { count: 3 }));
-        assert_eq!(
-            at(shown, LAG_DEADLINE).actions,
-            [Action::Grow { capacity: wanted, replacing: Replacing::default() }]
-        );
+        assert!(matches!(late.actions[..], [Action::Grow { capacity: 2, .. }]));
+        assert_eq!(late.attached_in_capacity, counted);
     }
 }
 

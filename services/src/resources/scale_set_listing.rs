@@ -21,7 +21,7 @@ pub struct Observed {
     pub set: Resource,
     /// By instance ID.
     pub instances: BTreeMap<String, Instance>,
-    /// How many VMs others have attached to the set, less those that are being deleted.
+    /// How many VMs others have attached to the set.
     pub attached: usize,
 }
 
@@ -156,7 +156,7 @@ impl ScaleSet<'_> {
         let (own, others): (Vec<Instance>, Vec<Instance>) =
             arm.list::<Instance>(url).await?.into_iter().partition(|instance| self.could_have(&instance.id));
         let instances = own.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
-        let observed = Observed { set, instances, attached: others.iter().filter(|vm| !vm.is_deleting()).count() };
+        let observed = Observed { set, instances, attached: others.len() };
         observed.capacity().ok_or_else(|| Error::unexpected("has no capacity in Azure's reply"))?;
         Ok(Some(observed))
     }

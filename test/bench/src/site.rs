@@ -82,6 +82,23 @@ impl Site {
         calls
     }
 
+    pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let started = Instant::now();
+            if holds().await? {
+                return Ok(());
+            }
+            let manager = self.sandbox.manager();
+            if Instant::now() > deadline || manager.exit_status()?.is_some() {
+                let log = manager.log()?;
+                let last: Vec<&str> = log.lines().skip(log.lines().count().saturating_sub(15)).collect();
+                bail!("gave up waiting until {what}. The manager's last output:\n{}", last.join("\n"));
+            }
+            tokio::time::sleep(LOOK_INTERVAL.max(started.elapsed() * 2)).await;
+        }
+    }
+
     pub async fn tenant(&self, namespace: &str) -> Result<Tenant<'_>> {
         let mut objects = Objects { client: self.sandbox.management(), namespace: String::new() };
         objects.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})).await?;
@@ -111,7 +128,7 @@ impl Tenant<'_> {
         let has_network = async || {
             Ok(azure.resource(&network).is_some_and(|it| it["properties"]["provisioningState"] == "Succeeded"))
         };
-        self.until("the network exists", has_network).await?;
+        self.site.until("the network exists", has_network).await?;
 
         let provisioned = json!({"initialization": {"infrastructureProvisioned": true}});
         if self.site.stand_in.is_none() {
@@ -125,7 +142,9 @@ impl Tenant<'_> {
         } else {
             // Cluster API would wait 30 s after a connection that fails for want of it.
             let secret = format!("{name}-kubeconfig");
-            self.until("the kubeconfig exists", async || Ok(!objects.get("Secret", &secret).await?.is_null())).await?;
+            self.site
+                .until("the kubeconfig exists", async || Ok(!objects.get("Secret", &secret).await?.is_null()))
+                .await?;
         }
         // In the words of both contracts.
         objects
@@ -134,7 +153,7 @@ impl Tenant<'_> {
         let is_provisioned = async || {
             Ok(objects.get("Cluster", name).await?["status"]["initialization"]["infrastructureProvisioned"] == true)
         };
-        self.until("the cluster is provisioned", is_provisioned).await
+        self.site.until("the cluster is provisioned", is_provisioned).await
     }
 
     /// In a cluster of its own. Returns its name.
@@ -202,7 +221,7 @@ impl Tenant<'_> {
 
     /// Waits until Azure is at rest, and each pool has its instances and as many Machines with ready Nodes.
     pub async fn settled(&self) -> Result<()> {
-        self.until("the pools have settled", async || self.is_settled().await).await
+        self.site.until("the pools have settled", async || self.is_settled().await).await
     }
 
     /// The cheapest checks come first, since a listing costs the CPU that is being measured.
@@ -235,23 +254,6 @@ impl Tenant<'_> {
             condition(it, "NodeReady")["status"] == "True" && it["metadata"]["deletionTimestamp"].is_null()
         };
         Ok(machines.len() == total && machines.iter().all(is_ready))
-    }
-
-    pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            let started = Instant::now();
-            if holds().await? {
-                return Ok(());
-            }
-            let manager = self.site.sandbox.manager();
-            if Instant::now() > deadline || manager.exit_status()?.is_some() {
-                let log = manager.log()?;
-                let last: Vec<&str> = log.lines().skip(log.lines().count().saturating_sub(15)).collect();
-                bail!("gave up waiting until {what}. The manager's last output:\n{}", last.join("\n"));
-            }
-            tokio::time::sleep(LOOK_INTERVAL.max(started.elapsed() * 2)).await;
-        }
     }
 }
 

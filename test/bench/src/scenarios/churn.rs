@@ -11,7 +11,8 @@ use crate::site::{Core, Site};
 
 const BETWEEN_EDITS: Duration = Duration::from_secs(2);
 
-/// One pool after another is grown, shrunk, rolled, or deleted and made anew under another name.
+/// One pool after another is grown, shrunk, rolled, or deleted and made anew under another name. Every second pool is
+/// never deleted, so that a leak in what a pool remembers would add up.
 pub async fn play(bench: &Bench) -> Result<()> {
     let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::StandIn).await?);
     let tenant = site.tenant("churn").await?;
@@ -28,6 +29,10 @@ pub async fn play(bench: &Bench) -> Result<()> {
             0 => _ = tenant.scale(pool, sizes.step * 3 / 2).await?,
             1 => _ = tenant.scale(pool, sizes.step / 2).await?,
             2 => tenant.set_version(pool, VERSIONS[1]).await?,
+            _ if index % 2 == 1 => {
+                tenant.set_version(pool, VERSIONS[0]).await?;
+                tenant.scale(pool, sizes.step).await?;
+            }
             _ => {
                 tenant.delete_pool(pool).await?;
                 *pool = format!("later-{edit}");

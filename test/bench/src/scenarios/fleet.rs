@@ -1,4 +1,7 @@
+use std::collections::HashSet;
+
 use anyhow::Result;
+use jiff::Timestamp;
 
 use crate::Bench;
 use crate::process::Process;
@@ -24,8 +27,21 @@ pub async fn play(bench: &Bench) -> Result<()> {
     let whole = bring_up(&site, "whole", sizes.fleet_pools / unit, sizes.fleet_pools, unit).await?;
     figures.add("fleet_growth", whole.cpu_seconds / tenth.cpu_seconds);
     figures.add("fleet_cpu_s", whole.cpu_seconds);
-    figures.add("fleet_rss_mib", whole.peak_rss_mib);
+    figures.add("fleet_rss_mib", whole.peak_rss_mib.max(peak_of_restart(&site, "whole", sizes.fleet_pools).await?));
     Ok(())
+}
+
+/// A manager that starts on a fleet lists all of it at once.
+async fn peak_of_restart(site: &Site, namespace: &str, pools: usize) -> Result<f64> {
+    site.sandbox.kill_manager();
+    let start = Timestamp::now();
+    site.sandbox.restart_manager(&[&format!("--namespace={namespace}")]).await?;
+    let are_listed = async || {
+        let paths: HashSet<String> = site.calls_since(start).into_iter().map(|call| call.path).collect();
+        Ok(paths.iter().filter(|path| path.ends_with("/virtualMachines")).count() >= pools)
+    };
+    site.until("each pool has been listed", are_listed).await?;
+    Process::of_manager(&site.sandbox)?.peak_rss_mib()
 }
 
 /// With a new manager that sees only this namespace. Its start does not count.

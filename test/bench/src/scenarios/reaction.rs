@@ -28,7 +28,7 @@ async fn shrink(Bench { sizes, figures, .. }: &Bench, site: &Site) -> Result<()>
     let sent = tenant.scale(&pool, sizes.pool).await?;
     let is_delete = |call: &RequestRecord| call.method == "DELETE" || call.path.ends_with("/delete");
     let delete = || site.calls_since(sent).into_iter().find(is_delete);
-    tenant.until("an instance is deleted", async || Ok(delete().is_some())).await?;
+    site.until("an instance is deleted", async || Ok(delete().is_some())).await?;
     figures.add("shrink_reaction_ms", milliseconds(sent, delete().context("the delete has vanished")?.time));
     Ok(())
 }

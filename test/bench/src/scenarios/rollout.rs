@@ -16,7 +16,7 @@ pub async fn play(bench: &Bench) -> Result<()> {
 
     let start = Timestamp::now();
     tenant.set_version(&pool, VERSIONS[1]).await?;
-    tenant.until("the old VMs are gone", async || Ok(tenant.count(VmEventKind::Deleted) >= sizes.pool)).await?;
+    site.until("the old VMs are gone", async || Ok(tenant.count(VmEventKind::Deleted) >= sizes.pool)).await?;
     tenant.settled().await?;
     let seconds = milliseconds(start, Timestamp::now()) / 1000.0;
     tokio::time::sleep(sizes.quiet).await;

@@ -82,14 +82,15 @@ async fn resyncs_wait_while_the_budget_is_low_and_an_edit_does_not() -> Result<(
     azure.configure(|settings| (settings.throttling, settings.time_scale) = (true, 1.0));
     listings(&cluster, 1).await?;
     azure.drain_buckets("GetVMScaleSetSubscriptionMaximum", 80);
-    let looks = || azure.requests().iter().filter(|request| request.path.ends_with(&cluster.set)).count();
-    // The other subscription's resyncs are the clock.
-    reads(&cluster, "/other-public-lb", 2).await?;
-    let before = looks();
-    reads(&cluster, "/other-public-lb", 4).await?;
-    assert_eq!(looks(), before);
+    let count = |path_end: &str| azure.requests().iter().filter(|request| request.path.ends_with(path_end)).count();
+    let looks = count(&cluster.set);
+    // The other subscription's resyncs are the clock. The pool needs one more read to learn what is left.
+    reads(&cluster, "/other-public-lb", 6).await?;
+    assert!(count(&cluster.set) <= looks + 1);
 
-    let writes = azure.writes().len();
+    let (writes, ticks) = (azure.writes().len(), count("/other-public-lb"));
     cluster.scale(2).await?;
-    cluster.until("the set is written", async || Ok(azure.writes().len() > writes)).await
+    cluster.until("the set is written", async || Ok(azure.writes().len() > writes)).await?;
+    assert!(count("/other-public-lb") < ticks + 30, "the edit has waited for the bucket's refill");
+    Ok(())
 }
