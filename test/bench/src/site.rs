@@ -162,13 +162,14 @@ impl Tenant<'_> {
         self.settled().await.map(|()| pool)
     }
 
-    /// Spreads the pools over the clusters, and returns their names.
+    /// Spreads the pools over the clusters, and returns their names. No other tenant has these names, since Nodes
+    /// are named after their pool and a site has one workload API server.
     pub async fn add_pools(&self, clusters: &[String], count: usize, replicas: usize) -> Result<Vec<String>> {
         let pools: Vec<(&String, String)> = clusters
             .iter()
             .cycle()
             .zip(0..count)
-            .map(|(cluster, number)| (cluster, format!("pool-{number}")))
+            .map(|(cluster, number)| (cluster, format!("{}-p{number}", self.objects.namespace)))
             .collect();
         each(&pools, |(cluster, name)| self.add_pool(cluster, name, replicas)).await?;
         Ok(pools.into_iter().map(|(_, name)| name).collect())
