@@ -1,5 +1,6 @@
 //! Carries out a plan. It makes no choices.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
@@ -8,6 +9,8 @@ use capvmss_planner::pool::{Action, Plan};
 use capvmss_services::arm::{Class, Error};
 use capvmss_services::reconciler::{Progress, Service};
 use capvmss_services::resources::BootstrapData;
+use futures::FutureExt;
+use futures::future::join_all;
 use k8s_openapi::NamespaceResourceScope;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
@@ -25,6 +28,8 @@ use crate::runtime::Stop;
 use crate::runtime::cache::{Cache, Cached};
 use crate::scope;
 
+const REMOVALS_AT_ONCE: usize = 10;
+
 pub async fn execute(
     this: &PoolPass<'_>,
     view: &mut AzureView,
@@ -34,16 +39,18 @@ pub async fn execute(
     plan: &Plan,
 ) -> Result<(), Stop> {
     pass_on_timeouts(this, members).await?;
-    for action in &plan.actions {
-        tracing::debug!(?action, "executing");
-        let member = |id: &str| members.get(id).ok_or(Stop::Stale);
+    // Each removal of a wave stands alone, and one after another they would outlast the wait for the wave's drains.
+    let go_together = |one: &Action, next: &Action| {
+        matches!(one, Action::DeleteMachine { .. } | Action::Release { .. }) && discriminant(one) == discriminant(next)
+    };
+    for actions in plan.actions.chunk_by(go_together).flat_map(|alike| alike.chunks(REMOVALS_AT_ONCE)) {
+        tracing::debug!(?actions, "executing");
+        let Some(action) = actions.first() else { continue };
         match action {
             Action::Track { id, stamp } => track(this, view, id, stamp, members.get(id)).await?,
-            Action::DeleteMachine { id } => delete_machine(this, member(id)?).await?,
-            Action::Release { id }
-                if this.set.placed
-                    && view.instance(id).is_none()
-                    && !launcher.has_cleared_away(this, id, member(id)?) => {}
+            Action::DeleteMachine { .. } | Action::Release { .. } => {
+                remove(this, view, launcher, members, actions).await?;
+            }
             Action::Launch { offerings } => record_launches(this, desired, offerings).await?,
             Action::DeleteInstances { ids } if this.set.placed => {
                 launcher.delete(this, ids, members);
@@ -51,7 +58,6 @@ pub async fn execute(
                 this.pass.context.event(this.pool.as_ref(), EventType::Normal, reason::SCALING_DOWN, &note).await;
             }
             Action::ForceDeletes { ids } => force_deletes(this, view, ids).await,
-            Action::Release { id } => release(this.pass, &member(id)?.pool_machine).await?,
             Action::SetReplicas { replicas } => {
                 let machine_pool = this.machine_pool.as_deref().ok_or(Stop::Stale)?;
                 patch_spec(this, &this.pass.context.machine_pools, machine_pool, json!({"replicas": replicas})).await?;
@@ -63,6 +69,31 @@ pub async fn execute(
         }
     }
     Ok(())
+}
+
+/// Deletes Machines or releases pool machines, side by side.
+async fn remove(
+    this: &PoolPass<'_>,
+    view: &AzureView,
+    launcher: &mut Launcher,
+    members: &Members,
+    actions: &[Action],
+) -> Result<(), Stop> {
+    let member = |id: &str| members.get(id).ok_or(Stop::Stale);
+    let mut removals = Vec::new();
+    for action in actions {
+        match action {
+            Action::DeleteMachine { id } => removals.push(delete_machine(this, member(id)?).boxed()),
+            Action::Release { id }
+                if this.set.placed
+                    && view.instance(id).is_none()
+                    && !launcher.has_cleared_away(this, id, member(id)?) => {}
+            Action::Release { id } => removals.push(release(this.pass, &member(id)?.pool_machine).boxed()),
+            _ => {}
+        }
+    }
+    // One that fails must not cut another off between its two requests.
+    join_all(removals).await.into_iter().collect()
 }
 
 /// The outer error means that nothing was sent.
