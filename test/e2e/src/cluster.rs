@@ -11,6 +11,8 @@ use crate::audit::{Audit, is_instance};
 use crate::{Manifests, Objects, condition, items, text};
 
 pub const PATIENCE: Duration = Duration::from_secs(180);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(600);
 const KINDS: [&str; 11] = [
     "Cluster",
     "Machine",
@@ -93,6 +95,7 @@ impl<'a> Cluster<'a> {
         // A soak's clusters are larger, and it keeps the machine busier.
         let deadline = Instant::now() + PATIENCE * if std::env::var_os("SOAK").is_some() { 5 } else { 1 };
         loop {
+            let began = Instant::now();
             let found = probe().await.with_context(|| format!("while waiting until {what}"))?;
             self.audit().await?;
             match found {
@@ -100,7 +103,8 @@ impl<'a> Cluster<'a> {
                 None if Instant::now() > deadline => {
                     bail!("timed out waiting until {what}\n{}", self.diagnosis().await?)
                 }
-                None => tokio::time::sleep(Duration::from_millis(250)).await,
+                // On a busy machine, each look takes time from what it waits for.
+                None => tokio::time::sleep((4 * began.elapsed()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await,
             }
         }
     }

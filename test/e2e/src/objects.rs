@@ -14,15 +14,15 @@ pub struct Objects {
 
 impl Objects {
     pub async fn get(&self, kind: &str, name: &str) -> Result<Value> {
-        match self.client.request(self.request(kind).get(name, &GetParams::default())?).await {
+        match self.client.request_text(self.request(kind).get(name, &GetParams::default())?).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(Value::Null),
-            found => Ok(found?),
+            found => Ok(found?.parse()?),
         }
     }
 
     pub async fn list(&self, kind: &str, labels: &str) -> Result<Vec<Value>> {
         let request = self.request(kind).list(&ListParams::default().labels(labels))?;
-        let mut list: Value = self.client.request(request).await?;
+        let mut list: Value = self.client.request_text(request).await?.parse()?;
         Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
     }
 
@@ -51,7 +51,7 @@ impl Objects {
         Ok(())
     }
 
-    /// Waits read all the time, and plain JSON parses in a fraction of the time of a `DynamicObject`.
+    /// Waits read all the time, and `str::parse`, which is compiled with optimisation, is the quickest way to do so.
     fn request(&self, kind: &str) -> Request {
         Request::new(self.api(kind).resource_url())
     }

@@ -1,6 +1,6 @@
 //! The variables and commands with which a user works in a sandbox.
 
-use std::{collections::BTreeMap, fs, os::unix::fs::symlink};
+use std::{collections::BTreeMap, fs, os::unix::fs::symlink, sync::OnceLock};
 
 use anyhow::{Context, Result};
 use armsim::ArmSim;
@@ -34,21 +34,31 @@ const TEMPLATE_VARIABLES: [(&str, &str); 18] = [
     ("WORKER_MACHINE_COUNT", "2"),
 ];
 
-pub fn build(workspace: &Workspace, kubernetes: &Kubernetes, armsim: &ArmSim) -> Result<BTreeMap<String, String>> {
-    write_commands(workspace)?;
-    let ssh_key = ssh_public_key()?;
+/// What kubectl and clusterctl need.
+pub fn for_kubernetes(workspace: &Workspace, kubernetes: &Kubernetes) -> BTreeMap<String, String> {
     let own = [
         ("PATH", format!("{}:{}", workspace.path("bin"), std::env::var("PATH").unwrap_or_default())),
         ("KUBECONFIG", kubernetes.management.kubeconfig.clone()),
         ("WORKLOAD_KUBECONFIG", kubernetes.workload.kubeconfig.clone()),
         ("KUBECACHEDIR", workspace.path("kubectl-cache")),
+    ];
+    let templates = TEMPLATE_VARIABLES.map(|(name, value)| (name, value.to_owned()));
+    templates.into_iter().chain(own).map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+pub fn build(workspace: &Workspace, kubernetes: &Kubernetes, armsim: &ArmSim) -> Result<BTreeMap<String, String>> {
+    // Making one takes long, so a process keeps its first.
+    static SSH_KEY: OnceLock<String> = OnceLock::new();
+    let ssh_key = SSH_KEY.get().cloned().map_or_else(ssh_public_key, Ok)?;
+    SSH_KEY.get_or_init(|| ssh_key.clone());
+    let own = [
         ("ARMSIM_URL", armsim.url().to_owned()),
         ("ARMSIM_CA", workspace.path(azure::CA_FILE)),
         ("AZURE_SSH_PUBLIC_KEY_B64", BASE64_STANDARD.encode(&ssh_key)),
         ("AZURE_SSH_PUBLIC_KEY", ssh_key),
     ];
-    let mut env = azure::endpoints(workspace, armsim);
-    env.extend(TEMPLATE_VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let mut env = for_kubernetes(workspace, kubernetes);
+    env.extend(azure::endpoints(workspace, armsim));
     env.extend(own.map(|(name, value)| (name.to_owned(), value)));
     Ok(env)
 }
@@ -64,7 +74,7 @@ pub fn write(workspace: &Workspace, env: &BTreeMap<String, String>) -> Result<()
 }
 
 /// clusterctl is wrapped, so that its settings leave the user's other programs alone.
-fn write_commands(workspace: &Workspace) -> Result<()> {
+pub fn write_commands(workspace: &Workspace) -> Result<()> {
     // `init` tests for cert-manager in this namespace, and finds none while that of the last `init` is being deleted.
     let wait = "[ \"$1\" != init ] || kubectl wait --for=delete --timeout=3m namespace/cert-manager-test >/dev/null";
     let wrapper = format!(

@@ -8,6 +8,18 @@ use serde_json::{Value, json};
 
 use crate::{processes::Launch, workspace::Workspace};
 
+/// Parts of the keys of compaction, of the servers' own leases, of aggregated roles, and of the namespace that
+/// `clusterctl init` leaves to be deleted.
+const IN_FLUX: [&str; 7] = [
+    "compact_rev_key",
+    "/leases/kube-system/apiserver-",
+    "/clusterroles/admin",
+    "/clusterroles/edit",
+    "/clusterroles/view",
+    "-aggregated-manager-role",
+    "/cert-manager-test",
+];
+
 pub struct Etcd {
     pub url: String,
 }
@@ -15,6 +27,9 @@ pub struct Etcd {
 /// A transaction that writes every key again.
 #[derive(Clone)]
 pub struct Snapshot(String);
+
+/// When each key was last written.
+pub type Revisions = BTreeMap<String, String>;
 
 impl Etcd {
     pub async fn start(workspace: &Workspace) -> Result<Self> {
@@ -39,17 +54,44 @@ impl Etcd {
 
     /// Leaves out the keys that expire, which are Events.
     pub async fn snapshot(&self, http: &reqwest::Client) -> Result<Snapshot> {
-        let everything = BASE64_STANDARD.encode([0]);
-        let request = http.post(format!("{}/v3/kv/range", self.url));
-        let reply = request.json(&json!({"key": everything, "range_end": everything})).send().await?;
-        let reply: Value = reply.error_for_status()?.json().await?;
-        let lasting = reply["kvs"].as_array().context("etcd is empty")?.iter().filter(|pair| pair["lease"].is_null());
+        let pairs = self.everything(http, false).await?;
+        let lasting = pairs.iter().filter(|pair| pair["lease"].is_null());
         let put = |pair: &Value| json!({"request_put": {"key": pair["key"], "value": pair["value"]}});
         Ok(Snapshot(json!({"success": lasting.map(put).collect::<Value>()}).to_string()))
     }
 
     pub async fn restore(&self, http: &reqwest::Client, snapshot: Snapshot) -> Result<()> {
-        let reply = http.post(format!("{}/v3/kv/txn", self.url)).body(snapshot.0).send().await?;
-        reply.error_for_status().map(drop).context("restoring etcd")
+        self.commit(http, snapshot.0).await.context("restoring etcd")
+    }
+
+    /// Leaves out the keys that Kubernetes changes by itself.
+    pub async fn revisions(&self, http: &reqwest::Client) -> Result<Revisions> {
+        let mut revisions = Revisions::new();
+        for pair in self.everything(http, true).await? {
+            let key = String::from_utf8(BASE64_STANDARD.decode(pair["key"].as_str().unwrap_or_default())?)?;
+            if !IN_FLUX.iter().any(|part| key.contains(part)) {
+                revisions.insert(key, pair["mod_revision"].to_string());
+            }
+        }
+        Ok(revisions)
+    }
+
+    /// Past finalizers and webhooks. Watches see the objects go.
+    pub async fn delete(&self, http: &reqwest::Client, keys: &[&String]) -> Result<()> {
+        let delete = |key: &&String| json!({"request_delete_range": {"key": BASE64_STANDARD.encode(key)}});
+        self.commit(http, json!({"success": keys.iter().map(delete).collect::<Value>()}).to_string()).await
+    }
+
+    async fn everything(&self, http: &reqwest::Client, keys_only: bool) -> Result<Vec<Value>> {
+        let any = BASE64_STANDARD.encode([0]);
+        let request = http.post(format!("{}/v3/kv/range", self.url));
+        let reply = request.json(&json!({"key": any, "range_end": any, "keys_only": keys_only})).send().await?;
+        let mut reply: Value = reply.error_for_status()?.json().await?;
+        reply["kvs"].as_array_mut().map(std::mem::take).context("etcd is empty")
+    }
+
+    async fn commit(&self, http: &reqwest::Client, transaction: String) -> Result<()> {
+        let reply = http.post(format!("{}/v3/kv/txn", self.url)).body(transaction).send().await?;
+        Ok(reply.error_for_status().map(drop)?)
     }
 }

@@ -75,6 +75,16 @@ impl Kubernetes {
         Ok(Self { management, workload, managements, ca_pem: workspace.certificate.ca.clone(), cluster_api_token })
     }
 
+    /// The same servers, with no peers, and with clients that belong to the current runtime.
+    pub async fn with_new_clients(&self) -> Result<Self> {
+        let mut new = self.clone();
+        for server in [&mut new.management, &mut new.workload] {
+            server.client = client(&self.kubeconfig(&server.url, &server.admin_token, "default")).await?;
+        }
+        new.managements = Arc::new(Mutex::new(vec![new.management.client.clone()]));
+        Ok(new)
+    }
+
     pub fn kubeconfig(&self, url: &str, token: &str, namespace: &str) -> String {
         kubeconfig(url, &self.ca_pem, token, namespace)
     }
@@ -170,9 +180,13 @@ async fn start_api_server(
     let url = format!("https://127.0.0.1:{}", workspace.processes.serve(&process, &program, env, launch).await?);
 
     let text = kubeconfig(&url, &workspace.certificate.ca, &admin_token, "default");
-    let mut config =
-        kube::Config::from_custom_kubeconfig(Kubeconfig::from_yaml(&text)?, &KubeConfigOptions::default()).await?;
-    config.proxy_url = None;
     let kubeconfig = workspace.write(&format!("{name}.kubeconfig"), &text)?;
-    Ok(ApiServer { url, admin_token, kubeconfig, client: config.try_into()? })
+    Ok(ApiServer { url, admin_token, kubeconfig, client: client(&text).await? })
+}
+
+async fn client(kubeconfig: &str) -> Result<kube::Client> {
+    let mut config =
+        kube::Config::from_custom_kubeconfig(Kubeconfig::from_yaml(kubeconfig)?, &KubeConfigOptions::default()).await?;
+    config.proxy_url = None;
+    Ok(config.try_into()?)
 }

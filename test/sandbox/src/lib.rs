@@ -9,12 +9,14 @@ mod etcd;
 mod foreign;
 mod installation;
 mod kubernetes;
+mod lending;
 mod manager;
 mod network;
 mod options;
 mod processes;
 mod provider;
 mod proxy;
+mod servers;
 mod workspace;
 
 use std::{
@@ -33,25 +35,26 @@ pub use proxy::{Fate, KubernetesWrite, Proxy};
 use tokio::task::JoinSet;
 
 use crate::{
-    etcd::Etcd,
     foreign::{Foreign, Surroundings},
-    installation::Installation,
     kubernetes::Kubernetes,
-    network::Network,
+    lending::Loan,
     provider::Provider,
+    servers::Servers,
     workspace::Workspace,
 };
 
 /// A running sandbox. Dropping it stops every process that it started.
 pub struct Sandbox {
-    _caretaker: JoinSet<()>,
+    chores: JoinSet<()>,
     armsim: Arc<ArmSim>,
     kubernetes: Kubernetes,
     provider: Provider,
     foreign: Option<Foreign>,
     env: BTreeMap<String, String>,
-    workspace: Workspace,
-    network: Network,
+    workspace: Arc<Workspace>,
+    servers: Arc<Servers>,
+    /// Last, so that the manager is gone before the servers are emptied.
+    _loan: Option<Loan>,
 }
 
 impl Sandbox {
@@ -65,50 +68,55 @@ impl Sandbox {
         Self::start_beside(Some(self), options).await
     }
 
+    /// Like [`Self::start`], but if `options` allow it, Kubernetes and Cluster API are those that an earlier sandbox of
+    /// this process has left, emptied. They then run until the process ends. Azure and the manager are always new.
+    pub async fn borrow(options: Options) -> Result<Self> {
+        if !options.has_plain_servers() {
+            return Self::start(options).await;
+        }
+        let (servers, loan) = lending::borrow().await?;
+        let release = provider::find_release(&options)?;
+        let workspace = Arc::new(Workspace::create(&options, &release, Some(&servers.workspace)).await?);
+        let kubernetes = servers.kubernetes.with_new_clients().await?;
+        let armsim = Arc::new(azure::start(&workspace, &kubernetes, &options).await?);
+        let provider = Provider::prepare(&workspace, &kubernetes, &armsim, &options).await?;
+        let (chores, env) = Default::default();
+        Self { chores, armsim, kubernetes, provider, foreign: None, env, workspace, servers, _loan: Some(loan) }
+            .open(&options)
+            .await
+    }
+
     async fn start_beside(peer: Option<&Self>, options: Options) -> Result<Self> {
         let release = provider::find_release(&options)?;
-        let workspace = Workspace::create(&options, peer.map(|peer| &peer.workspace)).await?;
+        let workspace = Arc::new(Workspace::create(&options, &release, peer.map(|peer| &*peer.workspace)).await?);
         let foreign = options.manager_command.as_ref().map(|command| Foreign::new(command, &release)).transpose()?;
-        let mut webhook_hosts = cluster_api::webhook_hosts();
-        webhook_hosts.extend(foreign.iter().flat_map(Foreign::webhook_hosts));
-        let network = Network::start(&workspace, webhook_hosts)?;
-        let etcd = Etcd::start(&workspace).await?;
-        let due = match Installation::of(&release).await? {
-            Installation::Done(snapshot) => etcd.restore(&workspace.http, snapshot).await.map(|()| None)?,
-            Installation::Due(slot) => Some(slot),
-        };
-        let kubernetes =
-            Kubernetes::start(&workspace, &etcd, &network, &options, peer.map(|peer| &peer.kubernetes)).await?;
+        let hosts = foreign.iter().flat_map(Foreign::webhook_hosts).collect();
+        let servers = Servers::start(workspace.clone(), &release, hosts, &options, peer.map(|peer| &peer.kubernetes));
+        let servers = Arc::new(servers.await?);
+        let kubernetes = servers.kubernetes.clone();
         let armsim = match peer {
             Some(peer) => azure::share(&peer.workspace, &workspace).map(|()| peer.armsim.clone())?,
             None => Arc::new(azure::start(&workspace, &kubernetes, &options).await?),
         };
-        let env = environment::build(&workspace, &kubernetes, &armsim)?;
-        cluster_api::configure_clusterctl(&workspace, &release)?;
-        if let Some(mut slot) = due {
-            cluster_api::install(&workspace, &kubernetes, &env).await?;
-            caretaker::reserve_kubeconfigs(&kubernetes).await?;
-            *slot = Some(etcd.snapshot(&workspace.http).await?);
-        }
-        let mut caretaker = JoinSet::new();
-        if options.without_cluster_api {
-            cluster_api::remove_webhooks(&workspace, &env).await?;
-        } else {
-            cluster_api::start_managers(&workspace, &kubernetes, &network, &options).await?;
-            caretaker::confirm_reservation(&kubernetes, &workspace.http).await?;
-        }
-        if options.needs_nodes() {
-            caretaker.spawn(caretaker::run(kubernetes.clone(), options.pace));
-        }
         let provider = Provider::prepare(&workspace, &kubernetes, &armsim, &options).await?;
-        let mut sandbox =
-            Self { _caretaker: caretaker, armsim, kubernetes, provider, foreign, env, workspace, network };
-        sandbox.restart_manager(&options.manager_args.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-        if sandbox.foreign.is_none() {
-            sandbox.env.insert("CAPVMSS_METRICS_URL".into(), sandbox.manager().metrics_url());
+        let (chores, env) = Default::default();
+        Self { chores, armsim, kubernetes, provider, foreign, env, workspace, servers, _loan: None }
+            .open(&options)
+            .await
+    }
+
+    /// Starts the chores and the manager, and writes the `env` file.
+    async fn open(mut self, options: &Options) -> Result<Self> {
+        self.env = environment::build(&self.workspace, &self.kubernetes, &self.armsim)?;
+        if options.needs_nodes() {
+            self.chores.spawn(caretaker::run(self.kubernetes.clone(), options.pace));
         }
-        environment::write(&sandbox.workspace, &sandbox.env)?;
-        Ok(sandbox)
+        self.restart_manager(&options.manager_args.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        if self.foreign.is_none() {
+            self.env.insert("CAPVMSS_METRICS_URL".into(), self.manager().metrics_url());
+        }
+        environment::write(&self.workspace, &self.env)?;
+        Ok(self)
     }
 
     /// An administrator's client for the management API server.
@@ -197,7 +205,7 @@ impl Sandbox {
     /// Kills the manager if it runs, and starts it with `args` in place of [`Options::manager_args`].
     pub async fn restart_manager(&self, args: &[&str]) -> Result<()> {
         self.kill_manager();
-        let Self { workspace, kubernetes, network, armsim, .. } = self;
+        let (Self { workspace, kubernetes, armsim, .. }, network) = (self, &self.servers.network);
         match &self.foreign {
             Some(it) => {
                 it.start(Surroundings { workspace, kubernetes, network, armsim }, provider::PROCESS, args).await
@@ -208,7 +216,7 @@ impl Sandbox {
 
     /// Kills the management API server, and returns when it is back.
     pub async fn restart_api_server(&self) -> Result<()> {
-        self.workspace.processes.restart("management-apiserver").await
+        self.servers.workspace.processes.restart("management-apiserver").await
     }
 
     /// The manager's output, over all restarts.
@@ -222,6 +230,6 @@ impl Sandbox {
 
     /// The sandbox's running programs, by name.
     pub fn process_ids(&self) -> BTreeMap<String, u32> {
-        self.workspace.processes.ids()
+        [&self.servers.workspace, &self.workspace].iter().flat_map(|it| it.processes.ids()).collect()
     }
 }

@@ -3,7 +3,7 @@
 //! The server reaches Services through an HTTP CONNECT tunnel, as it would through Konnectivity. So webhooks find
 //! their local processes with the installed objects left as they are, and no Service's address is ever dialled.
 
-use std::{collections::HashMap, net::Ipv4Addr, sync::Arc};
+use std::{collections::HashMap, net::Ipv4Addr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Service;
@@ -30,7 +30,7 @@ pub struct Network {
     routes: Routes,
     _listener: JoinSet<()>,
     /// Apart from the sandbox's folder, whose path may be too long for a socket.
-    _socket_dir: TempDir,
+    socket_dir: TempDir,
 }
 
 impl Network {
@@ -55,8 +55,12 @@ impl Network {
             certificate_dir: workspace.path("pki/services"),
             routes,
             _listener: listener,
-            _socket_dir: socket_dir,
+            socket_dir,
         })
+    }
+
+    pub fn socket_dir(&self) -> &Path {
+        self.socket_dir.path()
     }
 
     /// Sends a Service's HTTPS traffic to a local port.

@@ -37,9 +37,18 @@ pub struct Options {
     pub leader_election: bool,
     /// Records what [`crate::Sandbox::used_permissions`] needs.
     pub audit: bool,
+    /// Lets each Go program use every core. It then answers sooner, and takes more CPU time.
+    pub all_cores: bool,
 }
 
 impl Options {
+    /// Whether Kubernetes and Cluster API are as by default, and their logs need not be kept.
+    pub(crate) fn has_plain_servers(&self) -> bool {
+        (self.dir.is_none() && self.release.is_none() && self.manager_command.is_none())
+            && (self.pace == Pace::Fast && self.bootstrap_token_ttl.is_none())
+            && !(self.without_cluster_api || self.audit || self.all_cores)
+    }
+
     /// Our manager learns of Nodes only through Cluster API. Another provider's may read them itself.
     pub(crate) fn needs_nodes(&self) -> bool {
         !self.without_cluster_api || self.manager_command.is_some()

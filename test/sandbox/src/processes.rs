@@ -21,7 +21,8 @@ use tokio::io::AsyncWriteExt;
 /// All that children see of the owner's environment: no proxies, cloud credentials or kubeconfig.
 const INHERITED: [&str; 8] = ["PATH", "HOME", "TMPDIR", "RUST_LOG", "RUST_BACKTRACE", "NO_COLOR", "GOGC", "GOMAXPROCS"];
 /// Unless the owner sets them. Go's programs otherwise spend much of their time collecting and waking idle threads.
-const GO_SETTINGS: [(&str, &str); 2] = [("GOGC", "300"), ("GOMAXPROCS", "1")];
+const GOGC: (&str, &str) = ("GOGC", "300");
+const ONE_CORE: (&str, &str) = ("GOMAXPROCS", "1");
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 const START_ATTEMPTS: usize = 4;
 
@@ -31,6 +32,7 @@ pub struct Processes {
     /// How each server was last started, and its probe.
     recipes: Mutex<BTreeMap<String, (Command, reqwest::RequestBuilder)>>,
     logs: PathBuf,
+    all_cores: bool,
 }
 
 /// One attempt to start a server.
@@ -41,7 +43,7 @@ pub struct Launch {
 }
 
 impl Processes {
-    pub fn new(logs: PathBuf) -> Result<Self> {
+    pub fn new(logs: PathBuf, all_cores: bool) -> Result<Self> {
         let watchdog = Command::new("sh")
             .args(["-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0"])
             .process_group(0)
@@ -50,7 +52,7 @@ impl Processes {
             .stderr(Stdio::null())
             .spawn()
             .context("starting sh")?;
-        Ok(Self { watchdog, servers: Mutex::default(), recipes: Mutex::default(), logs })
+        Ok(Self { watchdog, servers: Mutex::default(), recipes: Mutex::default(), logs, all_cores })
     }
 
     pub fn log(&self, name: &str) -> PathBuf {
@@ -78,7 +80,8 @@ impl Processes {
     pub fn command(&self, program: impl AsRef<OsStr>, env: &BTreeMap<String, String>) -> Result<Command> {
         let mut command = Command::new(program);
         let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        command.env_clear().envs(GO_SETTINGS).envs(inherited).envs(env).process_group(self.group()?);
+        let go_settings = [GOGC].into_iter().chain((!self.all_cores).then_some(ONE_CORE));
+        command.env_clear().envs(go_settings).envs(inherited).envs(env).process_group(self.group()?);
         Ok(command)
     }
 

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use armsim::tls::LoopbackCertificate;
 use tempfile::TempDir;
 
-use crate::{Options, processes::Processes};
+use crate::{Options, cluster_api, environment, processes::Processes};
 
 const MANAGER: &str = "capvmss";
 /// Its presence shows that the files beside it are a sandbox's, and may be replaced.
@@ -36,7 +36,8 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub async fn create(options: &Options, peer: Option<&Self>) -> Result<Self> {
+    /// With a `peer`, its certificate is used.
+    pub async fn create(options: &Options, release: &Path, peer: Option<&Self>) -> Result<Self> {
         let manager = find_manager(options)?;
         let (dir, temporary) = match &options.dir {
             Some(dir) => (std::path::absolute(dir)?, None),
@@ -48,11 +49,14 @@ impl Workspace {
         reset(&dir).with_context(|| format!("preparing {}", dir.display()))?;
         let certificate =
             peer.map_or_else(|| LoopbackCertificate::generate("sandbox"), |peer| Ok(peer.certificate.clone()))?;
-        let (processes, http) = (Processes::new(dir.join("logs"))?, armsim::tls::client(&certificate.ca)?);
+        let (processes, http) =
+            (Processes::new(dir.join("logs"), options.all_cores)?, armsim::tls::client(&certificate.ca)?);
         let tools = install_tools(&processes).await?;
         let workspace = Self { processes, tools, manager, certificate, http, dir, _temporary: temporary };
         workspace.write("pki/tls.crt", &workspace.certificate.certificate)?;
         workspace.write("pki/tls.key", &workspace.certificate.key)?;
+        environment::write_commands(&workspace)?;
+        cluster_api::configure_clusterctl(&workspace, release)?;
         Ok(workspace)
     }
 

@@ -2,7 +2,7 @@ use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_externally_scaled_pool_follows_its_scaler_gets_fresh_tokens_and_still_rolls() -> Result<()> {
-    let sandbox = Sandbox::start(Options { proxy: true, ..restless() }).await?;
+    let sandbox = Sandbox::borrow(Options { proxy: true, ..restless() }).await?;
     let azure = sandbox.armsim();
     let scaler = json!({"metadata": {"annotations": {"cluster.x-k8s.io/replicas-managed-by": "external-autoscaler"}}});
     in_both_modes(

@@ -8,7 +8,7 @@ use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn only_the_holder_of_the_lease_works_however_the_last_one_ended() -> Result<()> {
-    let sandbox = Sandbox::start(Options { leader_election: true, proxy: true, ..Options::default() }).await?;
+    let sandbox = Sandbox::borrow(Options { leader_election: true, proxy: true, ..Options::default() }).await?;
     let second = sandbox.start_manager("second", &["--log-level=debug"]).await?;
     let cluster = running(&sandbox, 2).await?;
     assert_eq!((second.probe("/healthz").await?, second.probe("/readyz").await?), (200, 200));

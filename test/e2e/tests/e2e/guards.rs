@@ -14,7 +14,7 @@ const MARK: &str = "PLANTED";
 #[tokio::test(flavor = "multi_thread")]
 async fn limits_are_named_tenants_are_kept_apart_and_no_secret_shows() -> Result<()> {
     let manager_args = vec!["--log-level=trace".into(), "--sync-period=2s".into()];
-    let sandbox = Sandbox::start(Options { manager_args, ..Options::default() }).await?;
+    let sandbox = Sandbox::borrow(Options { manager_args, ..Options::default() }).await?;
     let (victim, tenant) = (Cluster::new(&sandbox, "default", "test"), Cluster::new(&sandbox, "tenant", "other"));
     victim.apply(&victim.flavor("flexible", 1).await?).await?;
     victim.settled(1).await?;

@@ -6,7 +6,7 @@ const REFUSED: &str = "NamespaceNotAllowedByIdentity";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_identity_is_usable_only_from_the_namespaces_that_it_allows() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let azure = sandbox.armsim();
     let cluster = Cluster::new(&sandbox, "tenant", "test");
     let mut manifests = cluster.manifests(1).await?;
@@ -61,7 +61,7 @@ async fn an_identity_is_usable_only_from_the_namespaces_that_it_allows() -> Resu
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_changed_secret_or_identity_takes_effect_without_a_restart() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let azure = sandbox.armsim();
     let cluster = Cluster::new(&sandbox, "default", "test");
     let mut manifests = cluster.manifests(1).await?;

@@ -69,7 +69,7 @@ async fn a_kill_after_each_step_duplicates_no_write_and_loses_no_extension_or_er
 async fn a_vm_that_fails_yet_joins_is_drained_and_a_refused_one_loses_its_nic_once_azure_allows() -> Result<()> {
     let mut options = restless();
     options.manager_args.push("--repair-grace-period=6s".into());
-    let sandbox = Sandbox::start(options).await?;
+    let sandbox = Sandbox::borrow(options).await?;
     let azure = sandbox.armsim();
     let cluster = placed(&sandbox, "test", 0, &[], json!({})).await?;
     cluster.settled(0).await?;
@@ -137,7 +137,7 @@ async fn a_vm_that_fails_yet_joins_is_drained_and_a_refused_one_loses_its_nic_on
 async fn the_sweep_takes_only_what_is_ours_old_and_unaccounted_for_and_never_while_paused() -> Result<()> {
     let mut options = restless();
     options.manager_args.push("--sweep-grace-period=5s".into());
-    let sandbox = Sandbox::start(options).await?;
+    let sandbox = Sandbox::borrow(options).await?;
     let azure = sandbox.armsim();
     azure.configure(|settings| (settings.disks_inherit_tags, settings.force_deletion_leaves_nics) = (true, true));
     let cluster = placed(&sandbox, "test", 1, &[], json!({})).await?;

@@ -57,7 +57,7 @@ async fn a_deleted_pool_is_drained_first_and_an_azure_cluster_outlives_its_machi
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_vm_that_vanishes_is_reported_and_never_made_again() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let cluster = running(&sandbox, 0).await?;
     let machine = control_plane(&cluster).await?;
     cluster.reason("AzureMachine", name(&machine), "Ready", "Ready").await?;

@@ -4,7 +4,7 @@ const NETWORK_VERSION: &str = "?api-version=2024-03-01";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_network_follows_its_spec_and_keeps_what_others_add() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let azure = sandbox.armsim();
     let rule = json!({"name": "web", "description": "Web", "priority": 300, "direction": "Inbound", "protocol": "Tcp",
         "sources": ["192.0.2.0/24"], "destinationPorts": "443"});

@@ -96,7 +96,7 @@ async fn each_refusal_at_submission_or_in_polling_leads_to_the_next_offering_and
 async fn regular_fills_in_for_spot_and_a_shortfall_is_reported_and_retried_as_blocks_expire() -> Result<()> {
     let mut options = restless();
     options.manager_args.push("--max-block-duration=15s".into());
-    let sandbox = Sandbox::start(options).await?;
+    let sandbox = Sandbox::borrow(options).await?;
     let azure = sandbox.armsim();
     let limit = |available, priority| StockLimit::new("Standard_D2as_v5", available).priority(priority);
     azure.set_stock_limits(vec![limit(2, Priority::Spot), limit(1, Priority::Regular)]);

@@ -7,7 +7,7 @@ use crate::support::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn a_settled_cluster_makes_no_writes_whatever_the_case_and_order_of_replies() -> Result<()> {
     let sandbox =
-        Sandbox::start(Options { proxy: true, bootstrap_token_ttl: Some(Duration::from_secs(20)), ..restless() })
+        Sandbox::borrow(Options { proxy: true, bootstrap_token_ttl: Some(Duration::from_secs(20)), ..restless() })
             .await?;
     let azure = sandbox.armsim();
     azure.configure(|settings| (settings.upper_case_groups, settings.shuffle_lists) = (true, true));
@@ -47,7 +47,7 @@ async fn a_settled_cluster_makes_no_writes_whatever_the_case_and_order_of_replie
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_kubernetes_event_costs_no_azure_call_and_a_write_that_cannot_be_made_says_why() -> Result<()> {
-    let sandbox = Sandbox::start(Options { proxy: true, ..Options::default() }).await?;
+    let sandbox = Sandbox::borrow(Options { proxy: true, ..Options::default() }).await?;
     let cluster = running(&sandbox, 2).await?;
     let calls = sandbox.armsim().requests().len();
 

@@ -57,7 +57,7 @@ async fn a_manager_killed_in_mid_operation_resumes_from_its_token_without_a_seco
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_all_status_lost_in_mid_growth_nothing_is_written_again_or_replaced() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let (azure, cluster) = (sandbox.armsim(), running(&sandbox, 2).await?);
     let growth = azure.add_fault(Fault::hold("PATCH", SET));
     cluster.scale(3).await?;
@@ -125,7 +125,7 @@ async fn deletion_outranks_an_operation_that_never_ends() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_page_that_fails_or_is_empty_drops_no_provider_id() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let azure = sandbox.armsim();
     azure.configure(|settings| settings.page_size = 2);
     let cluster = running(&sandbox, 5).await?;

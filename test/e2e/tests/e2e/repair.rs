@@ -22,7 +22,7 @@ async fn gone(cluster: &Cluster<'_>, provider_id: &str, workers: usize) -> Resul
 
 #[tokio::test(flavor = "multi_thread")]
 async fn stopped_and_evicted_instances_are_replaced_and_one_that_recovers_is_kept() -> Result<()> {
-    let sandbox = Sandbox::start(impatient()).await?;
+    let sandbox = Sandbox::borrow(impatient()).await?;
     let azure = sandbox.armsim();
     let spot = |manifests: &mut Manifests| {
         manifests.edit("AzureMachinePool", &json!({"spec": {"template": {"spotVMOptions": {}}}}))
@@ -59,7 +59,7 @@ async fn stopped_and_evicted_instances_are_replaced_and_one_that_recovers_is_kep
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_deleted_spot_instance_is_made_up_for_whether_or_not_its_deletion_was_seen() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let azure = sandbox.armsim();
     let spot = json!({"spec": {"template": {"spotVMOptions": {"evictionPolicy": "Delete"}}}});
     let barrier = tokio::sync::Barrier::new(2);
@@ -91,7 +91,7 @@ async fn a_deleted_spot_instance_is_made_up_for_whether_or_not_its_deletion_was_
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_scale_up_that_partly_fails_keeps_what_it_got() -> Result<()> {
-    let sandbox = Sandbox::start(impatient()).await?;
+    let sandbox = Sandbox::borrow(impatient()).await?;
     let azure = sandbox.armsim();
     // Both faults are the whole simulator's.
     let turn = tokio::sync::Mutex::new(());

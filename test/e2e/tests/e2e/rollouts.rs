@@ -13,7 +13,7 @@ fn strategy(surge: Value, unavailable: u8) -> impl Fn(&mut Manifests) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn any_change_to_what_a_node_is_made_of_rolls_the_pool_and_nothing_else_does() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let azure = sandbox.armsim();
     azure.configure(|settings| settings.policy_tags = [("policy".into(), "kept".into())].into());
     let edit = |manifests: &mut Manifests| {
@@ -143,7 +143,7 @@ async fn a_rollout_keeps_to_its_limits_and_zones_through_slow_deletes_a_crash_an
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rollout_whose_nodes_never_come_stalls_with_the_old_ones_and_a_revert_recovers() -> Result<()> {
-    let sandbox = Sandbox::start(impatient()).await?;
+    let sandbox = Sandbox::borrow(impatient()).await?;
     sandbox.armsim().configure(|settings| settings.never_join_images = vec!["1.34.1".into()]);
     in_both_modes(&sandbox, 2, strategy(json!(1), 0), async |cluster| {
         let healthy = vm_ids(cluster);

@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_marked_machine_goes_even_if_the_watch_has_not_shown_the_mark() -> Result<()> {
-    let sandbox = Sandbox::start(Options { proxy: true, ..Options::default() }).await?;
+    let sandbox = Sandbox::borrow(Options { proxy: true, ..Options::default() }).await?;
     let cluster = running(&sandbox, 2).await?;
     let older = cluster.machines().await?;
     cluster.scale(3).await?;
@@ -39,7 +39,7 @@ async fn the_marked_machine_goes_even_if_the_watch_has_not_shown_the_mark() -> R
 #[tokio::test(flavor = "multi_thread")]
 async fn a_pool_scales_to_zero_and_back_after_its_join_token_has_expired() -> Result<()> {
     let sandbox =
-        Sandbox::start(Options { bootstrap_token_ttl: Some(Duration::from_secs(20)), ..Options::default() }).await?;
+        Sandbox::borrow(Options { bootstrap_token_ttl: Some(Duration::from_secs(20)), ..Options::default() }).await?;
     let cluster = running(&sandbox, 0).await?;
     let assert_explicit_zero = async || -> Result<()> {
         assert_has(
@@ -94,7 +94,7 @@ async fn a_pool_scales_to_zero_and_back_after_its_join_token_has_expired() -> Re
 
 #[tokio::test(flavor = "multi_thread")]
 async fn lagging_capacity_reused_ids_and_a_lost_race_cost_no_instance() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let azure = sandbox.armsim();
     azure.configure(|settings| (settings.capacity_lag_ms, settings.reuse_instance_ids) = (Some(8000), true));
     let cluster = running(&sandbox, 5).await?;
@@ -114,7 +114,7 @@ async fn lagging_capacity_reused_ids_and_a_lost_race_cost_no_instance() -> Resul
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_deleted_machine_or_a_vanished_instance_is_replaced_and_a_blocked_drain_keeps_its_vm() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let cluster = running(&sandbox, 2).await?;
     let machines = cluster.machines().await?;
 

@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_paused_cluster_is_neither_scaled_nor_deleted() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let (azure, cluster) = (sandbox.armsim(), running(&sandbox, 1).await?);
     let machine = control_plane(&cluster).await?;
 
@@ -54,7 +54,7 @@ async fn a_paused_cluster_is_neither_scaled_nor_deleted() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn two_shards_work_side_by_side_each_only_in_its_namespace_and_on_its_filter_label() -> Result<()> {
     let manager_args = vec!["--namespace=mine".into(), "--watch-filter=blue".into()];
-    let sandbox = Sandbox::start(Options { manager_args, leader_election: true, ..Options::default() }).await?;
+    let sandbox = Sandbox::borrow(Options { manager_args, leader_election: true, ..Options::default() }).await?;
     let label = json!({"labels": {"cluster.x-k8s.io/watch-filter": "blue"}});
     let clusters = [("other", "elsewhere"), ("mine", "unlabelled"), ("mine", "chosen")]
         .map(|(namespace, name)| Cluster::new(&sandbox, namespace, name));

@@ -10,7 +10,7 @@ pub use serde_json::{Value, json};
 pub const SET: &str = "/virtualMachineScaleSets/";
 
 pub async fn start() -> Result<Sandbox> {
-    Sandbox::start(Options::default()).await
+    Sandbox::borrow(Options::default()).await
 }
 
 /// A sandbox whose manager compares with Azure every second.

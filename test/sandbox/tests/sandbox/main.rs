@@ -3,5 +3,6 @@
 
 mod cluster;
 mod command;
+mod lending;
 mod manager;
 mod support;

@@ -6,7 +6,7 @@ use crate::support::*;
 
 async fn play(attached_vms_count_in_capacity: bool) -> Result<()> {
     let armsim = Settings { attached_vms_count_in_capacity, ..Settings::default() };
-    let sandbox = Sandbox::start(Options { armsim, ..Options::default() }).await?;
+    let sandbox = Sandbox::borrow(Options { armsim, ..Options::default() }).await?;
     let cluster = Cluster::new(&sandbox, "default", "test");
     cluster.apply(&cluster.flavor("flexible", 1).await?).await?;
     cluster.settled(1).await?;

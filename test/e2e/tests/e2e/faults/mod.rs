@@ -24,7 +24,7 @@ const LAG_MS: u64 = 2000;
 async fn play(scheme: Scheme, azure: Settings, lag_ms: Option<u64>) -> Result<BTreeMap<Hit, usize>> {
     let armsim = Settings { throttling: true, ..azure };
     let dir = std::env::var_os("SANDBOX_DIR").map(Into::into);
-    let sandbox = Sandbox::start(Options { proxy: true, armsim, dir, ..Options::default() }).await?;
+    let sandbox = Sandbox::borrow(Options { proxy: true, armsim, dir, ..Options::default() }).await?;
     let saboteur = Saboteur::install(&sandbox, scheme)?;
     let life = Life::new(&sandbox, saboteur.clone(), lag_ms);
     let stale = life.live().await?;

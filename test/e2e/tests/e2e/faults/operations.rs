@@ -12,7 +12,7 @@ async fn play(azure: Settings) -> Result<()> {
     let manager_args = manager_args.map(String::from).into();
     // All scenarios but the last need to see how an operation ends.
     let armsim = Settings { operations_expire: false, ..azure };
-    let sandbox = Sandbox::start(Options { manager_args, armsim, ..Options::default() }).await?;
+    let sandbox = Sandbox::borrow(Options { manager_args, armsim, ..Options::default() }).await?;
     let pools = trio::pools(&sandbox);
     let mut manifests = trio::manifests(&pools, 2).await?;
     let disks = json!([{"nameSuffix": "data", "diskSizeGB": 16}]);

@@ -73,7 +73,7 @@ async fn pools_share_one_pause_and_other_subscriptions_carry_on(cluster: &Cluste
 
 #[tokio::test(flavor = "multi_thread")]
 async fn resyncs_wait_while_the_budget_is_low_and_an_edit_does_not() -> Result<()> {
-    let sandbox = Sandbox::start(restless()).await?;
+    let sandbox = Sandbox::borrow(restless()).await?;
     let (azure, cluster) = (sandbox.armsim(), running(&sandbox, 1).await?);
     cluster.apply(&other_cluster(&sandbox).await?).await?;
     cluster.reason("AzureCluster", "other", "Ready", "Ready").await?;
