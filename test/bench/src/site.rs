@@ -37,6 +37,15 @@ pub struct Site {
     is_smoke: bool,
 }
 
+/// As a nice value. The rollout is timed, so it keeps the usual one.
+#[derive(Clone, Copy)]
+pub enum Priority {
+    /// For counts, which a long wait for the CPU can raise.
+    Low = 10,
+    /// For memory and CPU time.
+    Lowest = 19,
+}
+
 /// One namespace of a site. Its name starts those of its clusters, which are also their resource groups'.
 pub struct Tenant<'a> {
     site: &'a Site,
@@ -48,9 +57,18 @@ pub struct Tenant<'a> {
 impl Site {
     /// Azure's clock starts fast.
     pub async fn start(bench: &Bench, core: Core) -> Result<Self> {
+        Self::start_with(bench, core, bench.options.clone()).await
+    }
+
+    /// For a scenario that has the machine to itself.
+    pub async fn start_on_all_cores(bench: &Bench, core: Core) -> Result<Self> {
+        Self::start_with(bench, core, Options { all_cores: true, ..bench.options.clone() }).await
+    }
+
+    async fn start_with(bench: &Bench, core: Core, options: Options) -> Result<Self> {
         let armsim = Settings { throttling: true, boot_seconds: BOOT_SECONDS, ..Settings::default() };
         let without_cluster_api = core == Core::StandIn;
-        let options = Options { armsim, pace: Pace::Shipped, without_cluster_api, ..bench.options.clone() };
+        let options = Options { armsim, pace: Pace::Shipped, without_cluster_api, ..options };
         let sandbox = Sandbox::start(options).await?;
         if core == Core::ClusterApi {
             sandbox.apply(&manifests::control_plane_crd().to_string()).await?;
@@ -66,14 +84,14 @@ impl Site {
         self.sandbox.armsim().configure(|settings| settings.time_scale = time_scale);
     }
 
-    /// Lets the site's servers have only the CPU that those of other sites leave.
-    pub async fn yield_cpu(&self) -> Result<()> {
+    /// Lets the programs of other sites go first.
+    pub async fn yield_cpu(&self, priority: Priority) -> Result<()> {
         if self.is_smoke {
             return Ok(());
         }
         let ids = self.sandbox.process_ids();
         let group = ids.get("watchdog").map(u32::to_string).unwrap_or_default();
-        self.sandbox.run("renice", &["-n", "19", "-g", &group], "", &[]).await.map(drop)
+        self.sandbox.run("renice", &["-n", &(priority as u8).to_string(), "-g", &group], "", &[]).await.map(drop)
     }
 
     pub fn calls_since(&self, start: Timestamp) -> Vec<RequestRecord> {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use crate::Bench;
 use crate::process::Process;
-use crate::site::{Core, Site};
+use crate::site::{Core, Priority, Site};
 
 /// Linux counts no finer, and a ratio needs a divisor.
 const ONE_TICK: f64 = 0.01;
@@ -17,7 +17,7 @@ struct Cost {
 
 pub async fn play(bench: &Bench) -> Result<()> {
     let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::StandIn).await?);
-    site.yield_cpu().await?;
+    site.yield_cpu(Priority::Lowest).await?;
     let unit = sizes.fleet_unit;
     let small = bring_up(&site, "small", 1, 1, sizes.big_pool / 10).await?;
     let large = bring_up(&site, "large", 1, 1, sizes.big_pool).await?;

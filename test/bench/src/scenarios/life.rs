@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::{is_write, milliseconds};
 use crate::process::Process;
-use crate::site::{Core, Site, Tenant, each};
+use crate::site::{Core, Priority, Site, Tenant, each};
 use crate::{Bench, manifests};
 
 const RESYNCS: u32 = 4;
@@ -19,6 +19,7 @@ pub async fn play(bench: &Bench) -> Result<()> {
         // Its memory is to be that of the shipped Deployment.
         site.sandbox.restart_manager(&["--leader-elect=true"]).await?;
     }
+    site.yield_cpu(Priority::Low).await?;
     let pool = tenant.add_settled_pool(sizes.pool).await?;
     site.set_time_scale(sizes.time_scale);
     sleep(sizes.quiet).await;
@@ -41,7 +42,7 @@ pub async fn play(bench: &Bench) -> Result<()> {
     let peak_of_start = manager.peak_rss_mib()?;
     figures.add("idle_calls_per_sync", calls_per_resync(bench, &site).await?);
     let before = manager.rss_mib()?;
-    site.yield_cpu().await?;
+    site.yield_cpu(Priority::Lowest).await?;
     add_secrets(&tenant, sizes.secrets).await?;
     let for_watching = manager.rss_mib()? - before;
     let for_listing = restart(bench, &site).await?.peak_rss_mib()? - peak_of_start;

@@ -15,6 +15,9 @@ use jiff::Timestamp;
 
 use crate::Bench;
 
+/// A fleet's API server takes 4 GB.
+const RUNS_AT_ONCE: usize = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Scenario {
     /// The delay from an edit to the first write or delete.
@@ -55,19 +58,26 @@ impl Scenario {
 
     pub async fn play(self, bench: &Bench) -> Result<()> {
         match self {
-            Self::Reaction => repeat(bench, reaction::play).await,
-            Self::Life => try_join_all((0..bench.sizes.runs).map(|_| life::play(bench))).await.map(drop),
+            Self::Reaction => in_turn(bench, reaction::play).await,
+            Self::Life => side_by_side(bench, life::play).await,
             Self::Rollout => rollout::play(bench).await,
             Self::Throttling => throttling::play(bench).await,
             Self::Churn => churn::play(bench).await,
-            Self::Fleet => repeat(bench, fleet::play).await,
+            Self::Fleet => side_by_side(bench, fleet::play).await,
         }
     }
 }
 
-async fn repeat(bench: &Bench, play: impl AsyncFn(&Bench) -> Result<()>) -> Result<()> {
+async fn in_turn(bench: &Bench, play: impl AsyncFn(&Bench) -> Result<()>) -> Result<()> {
     for _ in 0..bench.sizes.runs {
         play(bench).await?;
+    }
+    Ok(())
+}
+
+async fn side_by_side(bench: &Bench, play: impl AsyncFn(&Bench) -> Result<()>) -> Result<()> {
+    for first in (0..bench.sizes.runs).step_by(RUNS_AT_ONCE) {
+        try_join_all((first..bench.sizes.runs).take(RUNS_AT_ONCE).map(|_| play(bench))).await?;
     }
     Ok(())
 }

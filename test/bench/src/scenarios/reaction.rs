@@ -14,7 +14,7 @@ const FOLLOW_UP: Duration = Duration::from_secs(1);
 const NEXT_POOL: Duration = Duration::from_secs(3);
 
 pub async fn play(bench: &Bench) -> Result<()> {
-    let site = Site::start(bench, Core::ClusterApi).await?;
+    let site = Site::start_on_all_cores(bench, Core::ClusterApi).await?;
     site.set_time_scale(0.0);
     grow(bench, &site).await?;
     shrink(bench, &site).await

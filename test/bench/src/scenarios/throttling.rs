@@ -3,11 +3,12 @@ use jiff::Timestamp;
 
 use super::milliseconds;
 use crate::Bench;
-use crate::site::{Core, Site, each};
+use crate::site::{Core, Priority, Site, each};
 
 /// All pools of one subscription get one more instance at once, in each run.
 pub async fn play(bench: &Bench) -> Result<()> {
     let (Bench { sizes, figures, .. }, site) = (bench, Site::start(bench, Core::StandIn).await?);
+    site.yield_cpu(Priority::Low).await?;
     let tenant = site.tenant("throttling").await?;
     let clusters = tenant.add_clusters(sizes.throttled_pools.div_ceil(sizes.fleet_unit)).await?;
     let pools = tenant.add_pools(&clusters, sizes.throttled_pools, 1).await?;
