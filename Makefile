@@ -32,9 +32,9 @@ help: ## List the targets
 demo: tools build release ## Create, scale and delete a cluster in a sandbox
 	@$(BIN)/demo
 
-test: tools build release ## Run every test
+test: tools build release ## Run every test; TEST_ARGS go to the test programs
 	@for tool in azure-sdk buildah ca-certificates promtool; do test/tools/install.sh $$tool >/dev/null; done
-	cargo test --locked --workspace --no-fail-fast
+	cargo test --locked --workspace --no-fail-fast -- $(TEST_ARGS)
 
 soak: tools build release ## Play every fault, and take over every recorded cluster; prints the counts
 	SOAK=1 cargo test --locked --workspace --test e2e soak -- --include-ignored --nocapture

@@ -61,7 +61,7 @@ build_cluster_api() {
   for entry in capi-core:core capi-bootstrap:bootstrap/kubeadm capi-control-plane:controlplane/kubeadm \
     clusterctl:cmd/clusterctl; do
     IFS=: read -r name package <<<"$entry"
-    CGO_ENABLED=0 go -C "$here" build -o "$prefix/bin/$name" \
+    CGO_ENABLED=0 GOGC=400 go -C "$here" build -o "$prefix/bin/$name" -gcflags all=-dwarf=false \
       -ldflags "-s -w -X sigs.k8s.io/cluster-api/version.gitVersion=$capi_version" "sigs.k8s.io/cluster-api/$package"
   done
   source=$(go -C "$here" list -m -f '{{.Dir}}' sigs.k8s.io/cluster-api)
