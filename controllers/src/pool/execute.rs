@@ -1,6 +1,5 @@
 //! Carries out a plan. It makes no choices.
 
-use std::mem::discriminant;
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
@@ -28,8 +27,6 @@ use crate::runtime::Stop;
 use crate::runtime::cache::{Cache, Cached};
 use crate::scope;
 
-const REMOVALS_AT_ONCE: usize = 10;
-
 pub async fn execute(
     this: &PoolPass<'_>,
     view: &mut AzureView,
@@ -39,11 +36,8 @@ pub async fn execute(
     plan: &Plan,
 ) -> Result<(), Stop> {
     pass_on_timeouts(this, members).await?;
-    // Each removal of a wave stands alone, and one after another they would outlast the wait for the wave's drains.
-    let go_together = |one: &Action, next: &Action| {
-        matches!(one, Action::DeleteMachine { .. } | Action::Release { .. }) && discriminant(one) == discriminant(next)
-    };
-    for actions in plan.actions.chunk_by(go_together).flat_map(|alike| alike.chunks(REMOVALS_AT_ONCE)) {
+    let steps: Vec<&[Action]> = plan.steps(|id| members.get(id).is_some_and(Member::is_marked)).collect();
+    for actions in steps {
         tracing::debug!(?actions, "executing");
         let Some(action) = actions.first() else { continue };
         match action {
@@ -71,7 +65,7 @@ pub async fn execute(
     Ok(())
 }
 
-/// Deletes Machines or releases pool machines, side by side.
+/// Side by side, since one after another a wave's removals would outlast the wait for its drains.
 async fn remove(
     this: &PoolPass<'_>,
     view: &AzureView,

@@ -121,12 +121,16 @@ impl Member {
                 MachinePhase::Drained if is_paused => MachinePhase::Draining,
                 phase => phase,
             },
-            marked: [machine.annotations(), self.pool_machine.annotations()]
-                .iter()
-                .any(|all| all.contains_key(keys::DELETE_MACHINE)),
+            marked: self.is_marked(),
         });
         let deleting = self.pool_machine.metadata.deletion_timestamp.is_some() && !is_paused;
         planner::PoolMachine { instance_id: id.to_owned(), stamp: self.stamp(), deleting, machine }
+    }
+
+    /// Whether someone has chosen it to go first.
+    pub fn is_marked(&self) -> bool {
+        let mut annotations = self.machine.iter().map(|it| it.annotations()).chain([self.pool_machine.annotations()]);
+        annotations.any(|all| all.contains_key(keys::DELETE_MACHINE))
     }
 }
 

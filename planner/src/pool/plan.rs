@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use super::{Ailment, Memory, Spec, Stamp};
 use crate::placement::Shortfall;
 
+const REMOVALS_AT_ONCE: usize = 10;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
-    /// In order, with at most one that writes to Azure. After a failure the rest must be dropped.
+    /// At most one writes to Azure. [`Self::steps`] gives the order.
     pub actions: Vec<Action>,
     /// The most telling first.
     pub waits: Vec<Wait>,
@@ -23,6 +25,19 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The actions of one step may be done side by side. After a step that fails, the rest must be dropped.
+    pub fn steps<'a>(&'a self, is_marked: impl Fn(&str) -> bool + 'a) -> impl Iterator<Item = &'a [Action]> {
+        let go_together = move |one: &Action, next: &Action| match (one, next) {
+            // If a later victim went and a marked one did not, no surplus might be left for the marked one.
+            (Action::DeleteMachine { id: one }, Action::DeleteMachine { id: next }) => {
+                !is_marked(one) && !is_marked(next)
+            }
+            (Action::Release { .. }, Action::Release { .. }) => true,
+            _ => false,
+        };
+        self.actions.chunk_by(go_together).flat_map(|alike| alike.chunks(REMOVALS_AT_ONCE))
+    }
+
     pub fn is_settled(&self) -> bool {
         self.actions.is_empty() && self.waits.is_empty()
     }

@@ -31,7 +31,10 @@ impl Controller {
         }
         assert!(plan.actions.iter().filter(|action| action.writes_to_azure()).count() <= 1);
         self.memory = plan.memory.clone();
-        for action in plan.actions.iter().take(most_actions) {
+        let is_marked = |id: &str| world.records.get(id).and_then(|it| it.machine.as_ref()).is_some_and(|it| it.marked);
+        // A step's actions may land in any order, and this one is the furthest from the planned.
+        let actions: Vec<Action> = plan.steps(is_marked).flat_map(|step| step.iter().rev()).cloned().collect();
+        for action in actions.iter().take(most_actions) {
             execute(world, action);
             if action.writes_to_azure() {
                 let end = world.now + SignedDuration::from_secs(30);

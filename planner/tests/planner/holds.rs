@@ -34,3 +34,12 @@ fn growth_waits_for_a_lingering_machine_but_not_for_ever() {
         .map(|(linger, second)| goes_ahead(&grow, &[], second, |plan, now| holds.guard_reused_ids(plan, linger, now)));
     assert_eq!(outcomes, [false, false, true, true, false]);
 }
+
+#[test]
+fn removals_go_side_by_side_but_never_past_a_marked_machine() {
+    let delete = |id: &str| Action::DeleteMachine { id: id.into() };
+    let release = |id: &str| Action::Release { id: id.into() };
+    let actions = vec![release("1"), release("2"), delete("3"), delete("marked"), delete("4"), delete("5")];
+    let plan = Plan { actions, ..Plan::default() };
+    assert_eq!(plan.steps(|id| id == "marked").map(<[_]>::len).collect::<Vec<_>>(), [2, 1, 1, 2]);
+}
