@@ -18,7 +18,7 @@ COMPONENTS := config/manager/namespace.yaml $(sort $(wildcard config/crd/*.yaml)
 	config/manager/deployment.yaml
 SCRIPTS := .ci/run config/image/gather.sh test/tools/buildah.sh test/tools/install.sh test/sandbox/tests/sandbox/manager.sh
 
-# An end-to-end test waits much of the time, so two share a core. Its sandbox takes 2 GB, so four are the most.
+# An end-to-end test waits much of the time, so two share a core. Four take 8 to 16 GB.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) < 2 ? 2 : 4)))
 
 documents = awk 'FNR == 1 && NR > 1 { print "---" } { print }' $(1)

@@ -2,6 +2,7 @@
 //! Between two tests, etcd is put back to what it held at the start.
 
 use std::{
+    collections::BTreeMap,
     os::unix::process::CommandExt,
     path::Path,
     process::{Child, Command, Stdio},
@@ -25,7 +26,7 @@ static RETURNED: Mutex<Vec<JoinHandle<Result<Kept>>>> = Mutex::new(Vec::new());
 
 struct Kept {
     servers: Arc<Servers>,
-    programs: usize,
+    programs: BTreeMap<String, u32>,
     installed: Revisions,
     _sweeper: Sweeper,
 }
@@ -65,7 +66,7 @@ impl Kept {
         let mut installed = servers.etcd.revisions(&workspace.http).await?;
         installed.retain(|key, _| !is_event(key));
         let _sweeper = Sweeper::start(&[workspace.dir(), servers.network.socket_dir()])?;
-        Ok(Self { servers, programs: workspace.processes.ids().len(), installed, _sweeper })
+        Ok(Self { servers, programs: workspace.processes.ids(), installed, _sweeper })
     }
 
     /// Fails if the test did more to the servers than add objects.
@@ -81,7 +82,7 @@ impl Kept {
             ensure!(!added.iter().any(|key| key.contains("/customresourcedefinitions/")), "a CRD was added");
             etcd.delete(&workspace.http, &added).await?;
             if round > 0 && added.iter().all(|key| is_event(key)) {
-                ensure!(workspace.processes.ids().len() == self.programs, "a program has ended");
+                ensure!(workspace.processes.ids() == self.programs, "a program has ended or was restarted");
                 return Ok(self);
             }
             tokio::time::sleep(ROUND).await;

@@ -43,7 +43,7 @@ use crate::{
     workspace::Workspace,
 };
 
-/// A running sandbox. Dropping it stops every process that it started.
+/// A running sandbox. Dropping it stops its processes, other than borrowed servers.
 pub struct Sandbox {
     chores: JoinSet<()>,
     armsim: Arc<ArmSim>,
