@@ -249,9 +249,18 @@ impl<'a> Cluster<'a> {
     }
 
     pub async fn delete(&self) -> Result<()> {
-        self.expect_no_drains().await?;
-        self.objects.delete("Cluster", &self.name).await?;
+        self.start_deleting().await?;
         self.gone().await
+    }
+
+    /// Deletes the Cluster once Cluster API has adopted its objects: one without an owner would stay behind.
+    pub async fn start_deleting(&self) -> Result<()> {
+        let is_adopted = |(kind, object): &(&str, Value)| {
+            ["Cluster", "Secret"].contains(kind) || !items(&object["metadata"]["ownerReferences"]).is_empty()
+        };
+        self.until("each object has an owner", async || Ok(self.all_objects().await?.iter().all(is_adopted))).await?;
+        self.expect_no_drains().await?;
+        self.objects.delete("Cluster", &self.name).await
     }
 
     /// Waits until Kubernetes holds nothing of the cluster.

@@ -127,7 +127,7 @@ async fn fails_in_a_users_group(sandbox: &Sandbox) -> Result<()> {
     let has_failed = async || Ok(cluster.resource("/doomed-public-lb")["properties"]["provisioningState"] == "Failed");
     cluster.until("the load balancer has failed", has_failed).await?;
 
-    cluster.objects.delete("Cluster", "doomed").await?;
+    cluster.start_deleting().await?;
     cluster.until("the network is gone", async || Ok(cluster.resource("/doomed-vnet").is_null())).await?;
     azure.clear_fault(hold);
     cluster.gone().await

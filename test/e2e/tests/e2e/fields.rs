@@ -174,8 +174,6 @@ async fn a_bad_field_is_refused_by_name_and_nothing_is_written() -> Result<()> {
     assert_mentions(&refusal("AzureCluster", "test").await?, &["spec.networkSpec.controlPlaneOutboundLB"]);
     assert_mentions(&cluster.pool_reason("InvalidSpec").await?, &["spec.location", "must be eastus"]);
     assert!(sandbox.armsim().writes().is_empty());
-    // Cluster API adopts a control plane's template only once the infrastructure exists.
-    cluster.objects.delete("AzureMachineTemplate", "test-control-plane").await?;
     cluster.delete().await
 }
 

@@ -45,8 +45,7 @@ async fn an_identity_is_usable_only_from_the_namespaces_that_it_allows() -> Resu
     }
     let calls = azure.requests().len();
     cluster.objects.delete("Secret", "test-workers-azure-json").await?;
-    cluster.expect_no_drains().await?;
-    cluster.objects.delete("Cluster", "test").await?;
+    cluster.start_deleting().await?;
     cluster
         .until("the pool is being deleted", async || {
             Ok(!cluster.azure_pool().await?["metadata"]["deletionTimestamp"].is_null())
