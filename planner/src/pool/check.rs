@@ -22,7 +22,7 @@ pub(super) fn plan(
     };
     let live = count(inventory.instances.values().filter(|instance| !instance.is_deleting()));
     let present = count(members.iter().filter(|it| it.is_instance() && !it.is_stuck));
-    let mut staying = count(members.iter().filter(|member| member.is_staying()));
+    let mut staying = count(members.iter().filter(|member| member.is_staying() && !inventory.is_missing(&member.id)));
     let mut ready = count(members.iter().filter(|member| member.is_staying() && member.is_ready()));
 
     keeps(

@@ -47,6 +47,33 @@ fn one_wrong_404_does_not_end_the_deletion_of_a_pool() {
 }
 
 #[test]
+fn one_empty_listing_does_not_end_the_last_sweep() {
+    let mut world = World::new(Kind::Placed, 1, 1, 0, 0);
+    world.run_until(|world| world.azure.made == 1);
+    world.delete_pool();
+    world.strip_pool_machines();
+    world.restart();
+    world.azure.lie = Some((Lie::NoInstances, world.now + Duration::from_secs(6)));
+    world.settle();
+    assert!(world.azure.vms.is_empty() && world.azure.nics.is_empty());
+}
+
+#[test]
+fn an_instance_that_azure_no_longer_shows_makes_no_other_a_surplus() {
+    for kind in KINDS {
+        let mut world = World::settled(kind, 1, 1, 0);
+        world.back_up();
+        world.start_deleting("0");
+        world.run_until(|world| world.ids() == ["1"] && world.is_settled());
+        world.steps.clear();
+        world.capi.pool_machines.get_mut("1").unwrap().is_marked = true;
+        world.restore_in_place();
+        world.run(30);
+        assert_eq!((world.ids(), world.azure.made), (vec!["1"], 2));
+    }
+}
+
+#[test]
 fn a_cluster_that_is_off_for_the_night_keeps_all_its_nodes() {
     for kind in KINDS {
         for is_reachable in [true, false] {
@@ -173,6 +200,19 @@ fn deleting_all_pool_machines_replaces_the_instances_one_at_a_time_and_drained()
         world.run(1);
         world.run_until(|world| world.azure.made == 6 && world.is_settled());
         assert_eq!(removals(&world), [Reason::Requested; 3]);
+    }
+}
+
+#[test]
+fn a_machine_whose_turn_has_come_gets_its_pool_machine_back_before_it_is_deleted() {
+    for kind in KINDS {
+        let mut world = World::settled(kind, 2, 1, 0);
+        world.spec.replicas = Some(1);
+        world.capi.pool_machines.values_mut().for_each(|object| object.has_deletion_timestamp = true);
+        world.run(1);
+        let position = |test: fn(&Step) -> bool| world.steps.iter().position(|(_, step)| test(step)).unwrap();
+        let renewal = position(|step| matches!(step, Step::UpsertPoolMachine { .. }));
+        assert!(renewal < position(|step| matches!(step, Step::DeleteMachine { .. })), "{}", world.describe());
     }
 }
 

@@ -219,6 +219,23 @@ fn each_wave_waits_until_its_new_node_has_soaked() {
 }
 
 #[test]
+fn a_scale_in_takes_no_proven_node_while_only_soaking_ones_would_be_left() {
+    for kind in KINDS {
+        let mut world = pool(kind, 2, 1, json!({}));
+        world.run(15);
+        world.spec.min_ready = Duration::from_mins(10);
+        world.roll_to("second");
+        world.spec.replicas = Some(5);
+        world.run(4);
+        world.spec.replicas = Some(2);
+        world.run(4);
+        assert!(removals(&world).iter().all(|(_, reason)| *reason == Reason::ScaleIn), "{}", world.describe());
+        assert_eq!((world.plan.available, world.ids().len()), (2, 4));
+        world.settle();
+    }
+}
+
+#[test]
 fn while_the_data_lacks_an_edit_the_pool_scales_and_counts_nothing_as_up_to_date() {
     for kind in KINDS {
         let mut world = pool(kind, 2, 1, json!({}));

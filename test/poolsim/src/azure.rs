@@ -30,6 +30,8 @@ pub struct Azure {
     pub fault: Option<Fault>,
     /// A wrong answer to every read, until this time.
     pub lie: Option<(Lie, Timestamp)>,
+    /// Since when every listing has hidden the VMs.
+    pub hidden_since: Option<Timestamp>,
     /// How many VMs fit the subnet.
     pub addresses: Option<u32>,
     pub sold_out: Vec<&'static str>,
@@ -449,6 +451,10 @@ impl World {
         let models: std::collections::BTreeSet<&SetModel> = self.azure.live().map(|vm| &vm.model).collect();
         match (self.azure.fault, write) {
             (Some(Fault::Writes(class)), _) => Some(error(class, "WriteFailed")),
+            // A create carries `If-None-Match`.
+            (_, SetWrite::Create { .. } | SetWrite::CreateWithoutProfile) if self.azure.set.is_some() => {
+                Some(error(Class::Conflict, "PreconditionFailed"))
+            }
             (Some(Fault::Deletes), SetWrite::DeleteInstances(_)) => Some(error(Class::Forbidden, "ScopeLocked")),
             (Some(Fault::Models), SetWrite::UpdateModel { .. }) => Some(error(Class::Invalid, "InvalidParameter")),
             _ if makes_model && models.len() >= MAX_MODELS => {

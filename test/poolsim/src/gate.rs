@@ -66,9 +66,8 @@ impl World {
             |other: &Vm| self.due(other, self.now).is_some() || is_misplaced(other) || !self.is_untroubled(other);
         let counts = |it: &&Vm| it.node == Some(true) && (is_old(it) || it.joins_at + self.spec.min_ready <= self.now);
         let floor = self.replicas().saturating_sub(self.spec.max_unavailable);
-        let is_scale_in = self.planned_size() > self.replicas() + 1 || !self.is_calm;
         let has_soaked = self.staying().filter(counts).count() as u32 > floor;
-        self.require(!reason.is_rollout() || is_scale_in || has_soaked, "a Node that soaks stands in for none");
+        self.require(!reason.is_rollout() || !self.is_calm || has_soaked, "a Node that soaks stands in for none");
     }
 
     pub(super) fn judge_surge(&mut self, step: &Step) {

@@ -45,7 +45,6 @@ pub struct World {
     pub join_token: u32,
     /// Whether the spec's calendar is open, as the test has worked that out by itself.
     pub is_window_open: fn(Timestamp) -> bool,
-    /// How long a new Node soaks.
     /// The size that the set was made with, and all that an external autoscaler has added.
     pub autoscalers_size: u32,
     pub azure: Azure,

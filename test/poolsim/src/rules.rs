@@ -162,7 +162,9 @@ impl World {
         let (live, counted) = (self.azure.live_count(), self.azure.attached_in_capacity());
         self.require(self.controller.has_listed, "the set is written only after a fresh listing");
         let is_create = matches!(write, SetWrite::Create { .. } | SetWrite::CreateWithoutProfile);
-        self.require(is_create == self.azure.set.is_none(), "only a missing set is created");
+        // A wrong 404 for a set that the pool has never seen cannot be told from a create that had no effect.
+        let is_excused = is_create && self.azure.hides_vms() && !self.capi.set_has_existed;
+        self.require(is_create == self.azure.set.is_none() || is_excused, "only a missing set is created");
         let has_machine =
             |(id, object): (&String, &PoolMachine)| object.machine.is_some() && self.azure.vm(id).is_none();
         let name_is_in_use = self.capi.pool_machines.iter().any(has_machine)
@@ -235,7 +237,12 @@ impl World {
         let is_outage = (stopped >= 2 && 2 * stopped > joined.len()) || self.capi.workload_is_down;
         let is_repair = matches!(reason, Reason::Unhealthy(it) if it != UnhealthyReason::Evicted) && machine.has_node;
         self.require(!(is_outage && is_repair) || self.azure.lie.is_some(), "an outage is not repaired");
-        self.require(reason != Reason::VmDeleted, "a VM that exists is not taken for deleted");
+        // Two wrong answers in a row are a 404 that lasts, and only a ready Node outranks that.
+        let has_lasted = self.azure.hidden_since.is_some_and(|it| it + self.spec.timeouts.confirmation <= self.now);
+        let is_excused = has_lasted && vm.node != Some(true);
+        self.require(reason != Reason::VmDeleted || is_excused, "a VM that exists is not taken for deleted");
+        let would_be_drained = self.capi.pool_machines.get(id).is_some_and(|it| !it.is_deleting());
+        self.require(would_be_drained || is_excused, "a Machine is deleted only while Cluster API would drain it");
         if vm.node != Some(true) {
             return;
         }

@@ -21,10 +21,12 @@ impl Removal<'_> {
     /// `None` for an instance without a Machine, which keeps its turn until Cluster API has made one.
     pub fn step(&self) -> Option<Step> {
         let Self { member, reason } = self;
-        // A stray Machine is given a pool machine first, if there is a VM for that and the pool stays.
-        let stray = member.stray_machine.as_ref().filter(|_| *reason == Reason::PoolDeleted || !member.is_staying());
-        let machine = member.machine().or(stray);
-        machine.map(|_| Step::DeleteMachine { id: member.id.clone(), reason: *reason })
+        member.machine().or(member.stray_machine.as_ref())?;
+        // Cluster API drains a Machine only while it has its pool machine. One that has lost it is given another
+        // first, if there is a VM for that and the pool stays.
+        let would_be_drained = member.pool_machine.as_ref().is_some_and(|it| it.machine.is_some() && !it.is_deleting());
+        let may_go = would_be_drained || *reason == Reason::PoolDeleted || !member.is_staying();
+        may_go.then(|| Step::DeleteMachine { id: member.id.clone(), reason: *reason })
     }
 }
 
@@ -77,7 +79,7 @@ pub fn admit<'a>(input: &Input, replicas: u32, members: &'a [Member], can_replac
     loop {
         let count = |test: &dyn Fn(&Member) -> bool| left.iter().filter(|member| test(member)).count();
         let (ready, sound) = (count(&Member::is_ready), count(&|it| !needs_replacement(it)));
-        let has_surplus = count(&|it| !needs_replacement(it) && it.state != VmState::Missing) > replicas;
+        let has_surplus = sound > replicas;
         // Each instance that needs replacing can account for one surplus instance, up to the surge.
         let surge = (left.len() - sound).min(spec.max_surge as usize);
         let scaling_in = left.len() > replicas.saturating_add(surge);
@@ -99,7 +101,7 @@ pub fn admit<'a>(input: &Input, replicas: u32, members: &'a [Member], can_replac
             // An autoscaler drains a Node before it marks it, so that Node carries no load.
             NodeHealth::Ready if member.is_marked() && is_above_replicas => true,
             // A new Node stands in for nothing while it soaks, nor for one that takes Pods if it takes none.
-            NodeHealth::Ready if needs_replacement(member) && !scaling_in => {
+            NodeHealth::Ready if needs_replacement(member) => {
                 let is_poor = |it: &Member| it.is_soaking() || (member.can_take_pods() && !it.can_take_pods());
                 ready > floor + count(&|it| it.is_ready() && !needs_replacement(it) && is_poor(it))
             }
@@ -138,8 +140,11 @@ pub fn next_in_line<'a>(
     std::iter::from_fn(|| Some(left.remove(first(&left, regular, is_eligible)?))).take(wanted as usize).collect()
 }
 
+/// The members that the budget is about. Until it is known whether a missing one exists, it neither goes nor makes
+/// another one a surplus.
 fn by_policy<'a>(input: &Input, members: &'a [Member]) -> Vec<&'a Member> {
-    let mut staying: Vec<&Member> = members.iter().filter(|member| member.is_staying() && !member.is_trial).collect();
+    let counts = |member: &&Member| member.is_staying() && !member.is_trial && member.state != VmState::Missing;
+    let mut staying: Vec<&Member> = members.iter().filter(counts).collect();
     staying.sort_by_cached_key(|member| policy_rank(input.spec.delete_policy, member, input.seed));
     staying
 }
@@ -167,9 +172,7 @@ fn first(left: &[&Member], regular: u32, is_eligible: &dyn Fn(&Member) -> bool) 
             Reverse((zone_size, member.due.is_some(), frees_unit, member.fallback_rank)),
         )
     };
-    // One that is missing is left until it is known whether it exists.
-    let eligible = (0..left.len()).filter(|index| is_eligible(left[*index]) && left[*index].state != VmState::Missing);
-    eligible.min_by_key(|index| rank(left[*index]))
+    (0..left.len()).filter(|index| is_eligible(left[*index])).min_by_key(|index| rank(left[*index]))
 }
 
 fn policy_rank(policy: DeletePolicy, member: &Member, seed: u64) -> i128 {

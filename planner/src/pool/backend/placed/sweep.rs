@@ -16,7 +16,9 @@ pub struct Sweep {
     pub(super) backoff: Backoff,
     /// Whether the last sweep was that of a pool that is being deleted, which takes everything.
     is_final: bool,
-    /// The final sweep has found nothing.
+    /// Since when the final sweep has found nothing.
+    empty_since: Option<Timestamp>,
+    /// That has lasted, and so the set may go.
     pub(super) is_clear: bool,
     pub deleting: Vec<OwnedResource>,
 }
@@ -70,10 +72,13 @@ impl Planner<'_> {
         let later = owned.iter().filter_map(may_go_at).filter(|time| *time > self.now).fold(resync, Timestamp::min);
         let mut due: Vec<OwnedResource> =
             owned.iter().filter(|it| may_go_at(it).is_some_and(|at| at <= self.now)).cloned().collect();
-        sweep.is_clear = self.spec.deleting && due.is_empty();
+        // A listing can lag or be wrong, and what the final sweep misses is never looked for again.
+        sweep.empty_since = (self.spec.deleting && due.is_empty()).then(|| sweep.empty_since.unwrap_or(self.now));
+        let confirmed_at = sweep.empty_since.map(|since| after(since, self.spec.timeouts.confirmation));
+        sweep.is_clear = confirmed_at.is_some_and(|time| time <= self.now);
         if due.is_empty() {
-            (sweep.due, sweep.backoff, sweep.deleting) =
-                (Some(if sweep.is_clear { self.now } else { later }), Backoff::default(), due);
+            let next = confirmed_at.map_or(later, |time| time.max(self.now));
+            (sweep.due, sweep.backoff, sweep.deleting) = (Some(next), Backoff::default(), due);
             return;
         }
         due.truncate(self.input.spare_steps);
