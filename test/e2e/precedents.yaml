@@ -7,7 +7,7 @@
 #   recorded  An exchange that Azure accepted, as <recording>#<number>
 #   capz      A cluster for which CAPZ was observed to send it
 #   example   An example of Azure's REST API reference
-#   cited     The place in a widely used client, or in Azure's documentation, that shows it
+#   cited     The lines that show it, at a fixed version of a widely used client or of Azure's documentation
 #   assumed   None. This armsim setting takes the other side, and docs/selftest.md lists it
 
 shapes:
@@ -93,7 +93,7 @@ groups:
   conditional-patch: {parts: [If-Match], assumed: patchIgnoresIfMatch}
   conditional-put:
     parts: [If-Match]
-    cited: &cloud-provider https://github.com/kubernetes-sigs/cloud-provider-azure/blob/master/pkg/provider/azure_vmss.go, at `newVMSS :=`, which has an ETag, a profile and no sku
+    cited: &cloud-provider https://github.com/kubernetes-sigs/cloud-provider-azure/blob/v1.34.3/pkg/provider/azure_vmss.go#L1327-L1337, which has an ETag, a profile and no sku
 
   # Scale sets. A leading dot stands for `virtualMachineProfile.`.
   set:
@@ -118,11 +118,11 @@ groups:
   set-zones: {parts: [zones], capz: pool-flexible}
   zone-balance:
     parts: [zones, zoneBalance]
-    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/main/internal/services/compute/linux_virtual_machine_scale_set_resource.go, at zone_balance
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/linux_virtual_machine_scale_set_resource.go#L464
   rebalance: {parts: [location, tags, zones, zoneBalance], assumed: setFeaturesAreFixed}
   set-without-profile:
     parts: [location, tags, orchestrationMode, singlePlacementGroup, platformFaultDomainCount]
-    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/main/internal/services/compute/orchestrated_virtual_machine_scale_set_resource.go, without sku_name
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/orchestrated_virtual_machine_scale_set_resource.go#L810, which adds a profile only if there is a sku
   set-linux:
     parts: [.osProfile.linuxConfiguration.disablePasswordAuthentication,
       .osProfile.linuxConfiguration.ssh.publicKeys.keyData, .osProfile.linuxConfiguration.ssh.publicKeys.path]
@@ -159,11 +159,11 @@ groups:
   set-confidential-key:
     parts: [.storageProfile.osDisk.managedDisk.securityProfile.securityEncryptionType,
       .storageProfile.osDisk.managedDisk.securityProfile.diskEncryptionSet.id]
-    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/main/internal/services/compute/virtual_machine_scale_set.go, at secure_vm_disk_encryption_set_id
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/virtual_machine_scale_set.go#L1448-L1449
   disk-controller: {parts: [.storageProfile.diskControllerType], recorded: "test_vmss_update#18"}
   set-ultra-ssd:
     parts: [additionalCapabilities.ultraSSDEnabled]
-    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/373518e3/azure/services/scalesets/spec.go, at UltraSSDEnabled
+    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/v1.26.0/azure/services/scalesets/spec.go#L279
   set-security-type:
     parts: [.securityProfile.securityType, .securityProfile.uefiSettings.secureBootEnabled,
       .securityProfile.uefiSettings.vTpmEnabled]
@@ -198,20 +198,20 @@ groups:
   set-identity: {parts: [identity.type], capz: pool-identity}
   set-user-identities:
     parts: [identity.type, identity.userAssignedIdentities]
-    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/373518e3/azure/services/scalesets/spec.go, at UserAssignedIdentities
+    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/v1.26.0/azure/services/scalesets/spec.go#L260
   no-data-disks:
     parts: [".storageProfile.dataDisks=[]"]
-    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/373518e3/azure/services/scalesets/spec.go, at DataDisks
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/linux_virtual_machine_scale_set_resource.go#L251, which sends the list even if it is empty
   no-extensions:
     parts: [".extensionProfile.extensions=[]"]
-    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/373518e3/azure/services/scalesets/spec.go, at ExtensionProfile
+    cited: https://github.com/Azure/azure-cli/blob/azure-cli-2.70.0/src/azure-cli/azure/cli/command_modules/vm/custom.py#L4493-L4501, which deletes the last extension in this way
 
   patched-sku: {parts: [sku.name, sku.tier, sku.capacity], recorded: "CanCreateUpdate#2"}
   patched-tags: {parts: [tags], recorded: "CanCreateUpdate#2"}
   patched-upgrade-mode: {parts: [upgradePolicy.mode], recorded: "CanCreateUpdate#2"}
   join-data-community:
     parts: [.osProfile.customData, .storageProfile.imageReference.communityGalleryImageId]
-    cited: &join-data https://github.com/hashicorp/terraform-provider-azurerm/blob/main/internal/services/compute/linux_virtual_machine_scale_set_resource.go, whose update repeats the set's ImageReference
+    cited: &join-data https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/linux_virtual_machine_scale_set_resource.go#L506-L619, whose update repeats the set's image
   join-data-marketplace:
     parts: [.osProfile.customData, .storageProfile.imageReference.publisher, .storageProfile.imageReference.offer,
       .storageProfile.imageReference.sku, .storageProfile.imageReference.version]
@@ -219,11 +219,11 @@ groups:
   join-data-own-image: {parts: [.osProfile.customData, .storageProfile.imageReference.id], cited: *join-data}
   patched-zones:
     parts: [zones]
-    cited: https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machine-scale-sets/virtual-machine-scale-sets-configure-customer-selected-zones.md
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/linux_virtual_machine_scale_set_resource.go#L529-L531
   batch-delete: {parts: [instanceIds], recorded: "test_vmss_create_and_modify#51"}
   forced-batch-delete:
     parts: ["?forceDeletion"]
-    cited: https://github.com/kubernetes/autoscaler/blob/01d07364/cluster-autoscaler/cloudprovider/azure/azure_force_delete_scale_set.go, at ForceDeletion
+    cited: https://github.com/kubernetes/autoscaler/blob/01d073645eb4/cluster-autoscaler/cloudprovider/azure/azure_force_delete_scale_set.go#L72-L74
   manual-upgrade: {parts: [instanceIds], recorded: "test_vmss_create_and_modify#26"}
   set-delete: {parts: [], recorded: "test_vmss_create_and_modify#60"}
 
@@ -274,9 +274,13 @@ groups:
     example: VirtualMachine_Create_WithSecurityTypeConfidentialVMWithCustomerManagedKeys
   vm-ultra-ssd:
     parts: [additionalCapabilities.ultraSSDEnabled]
-    cited: &terraform-vm https://github.com/hashicorp/terraform-provider-azurerm/blob/0353d91b/internal/services/compute/linux_virtual_machine_resource.go, in its create function
-  vm-spot: {parts: [priority, evictionPolicy], cited: *terraform-vm}
-  vm-price: {parts: [priority, billingProfile.maxPrice], cited: *terraform-vm}
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/linux_virtual_machine_resource.go#L501
+  vm-spot:
+    parts: [priority, evictionPolicy]
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/linux_virtual_machine_resource.go#L809-L813
+  vm-price:
+    parts: [priority, billingProfile.maxPrice]
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/linux_virtual_machine_resource.go#L819-L824
   vm-security-type:
     parts: [securityProfile.securityType, securityProfile.uefiSettings.secureBootEnabled,
       securityProfile.uefiSettings.vTpmEnabled]
@@ -300,7 +304,7 @@ groups:
     example: VirtualMachine_Create_WithCapacityReservation
   vm-delete-options:
     parts: [storageProfile.osDisk.deleteOption, networkProfile.networkInterfaces.deleteOption]
-    cited: &delete-options https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machines/delete.md
+    cited: &delete-options https://github.com/MicrosoftDocs/azure-compute-docs/blob/0624627e34ee/articles/virtual-machines/delete.md?plain=1#L48-L66
   vm-data-disk-delete-option: {parts: [storageProfile.dataDisks.deleteOption], cited: *delete-options}
   vm-delete: {parts: [], recorded: "test_delete_dependent_resources#16"}
   forced-vm-delete: {parts: ["?forceDeletion"], example: VirtualMachine_Delete_Force}
@@ -309,16 +313,16 @@ groups:
 
   extension:
     parts: [location, publisher, type, typeHandlerVersion]
-    cited: &capz-extension https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/4e44d431/azure/services/vmextensions/spec.go, in Parameters
+    cited: &capz-extension https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/v1.26.0/azure/services/vmextensions/spec.go#L63-L72
   extension-settings: {parts: [settings], cited: *capz-extension}
   extension-secrets: {parts: [protectedSettings], cited: *capz-extension}
   availability-set:
     parts: [location, tags, sku.name, platformFaultDomainCount]
-    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/020a2b65/azure/services/availabilitysets/spec.go, in Parameters
+    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/v1.26.0/azure/services/availabilitysets/spec.go#L82-L97
   availability-set-delete: {parts: [], example: AvailabilitySet_Delete_MinimumSet_Gen}
   disk-delete:
     parts: []
-    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/06e61ca9/azure/services/disks/client.go, in DeleteAsync
+    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/v1.26.0/azure/services/disks/client.go#L59
   tags:
     parts: [operation, tags]
-    cited: https://github.com/Azure/azure-rest-api-specs/blob/main/specification/resources/resource-manager/Microsoft.Resources/stable/2024-03-01/resources.json, in the description of Tags_UpdateAtScope
+    cited: https://github.com/kubernetes-sigs/cluster-api-provider-azure/blob/v1.26.0/azure/services/tags/tags.go#L106-L117

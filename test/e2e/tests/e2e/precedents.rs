@@ -72,7 +72,10 @@ fn every_group_is_used_and_each_assumption_is_in_the_manual() {
             Precedent::Assumed(setting) => {
                 assert!(settings[setting].is_boolean() && manual.contains(&format!("`{setting}`")), "{setting}");
             }
-            Precedent::Cited(source) => assert!(source.starts_with("https://"), "{name} cites no source"),
+            Precedent::Cited(source) => {
+                let is_fixed = !["/main/", "/master/"].iter().any(|branch| source.contains(branch));
+                assert!(source.starts_with("https://") && source.contains("#L") && is_fixed, "{name} cites no line");
+            }
             _ => {}
         }
     }
