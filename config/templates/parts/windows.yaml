@@ -22,7 +22,6 @@ spec:
   joinConfiguration:
     nodeRegistration:
       name: "{{ ds.meta_data.local_hostname }}"
-      criSocket: npipe:////./pipe/containerd-containerd
       kubeletExtraArgs:
         - {name: cloud-provider, value: external}
         # cloud-node-manager sets up only a Node that has the first taint. The second is Cluster API's, which this
