@@ -155,8 +155,29 @@ async fn an_edit_of_the_bootstrap_config_rolls_once_the_data_has_it_also_under_a
     tokio::try_join!(plain, with_class).map(drop)
 }
 
+/// The sandbox's control plane cannot roll, for lack of etcd. So we pause it, and write what its upgrade would end with.
+async fn show_control_plane_at(cluster: &Cluster<'_>, version: &str) -> Result<()> {
+    let (objects, kind) = (&cluster.objects, "KubeadmControlPlane");
+    let control_plane = name(&objects.list(kind, "").await?[0]).to_owned();
+    objects.patch(kind, &control_plane, json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}})).await?;
+    let is_paused = async || Ok(condition(&objects.get(kind, &control_plane).await?, "Paused")["status"] == "True");
+    cluster.until("the control plane is paused", is_paused).await?;
+    for machine in objects.list("Machine", "cluster.x-k8s.io/control-plane").await? {
+        objects.patch("Machine", name(&machine), json!({"spec": {"version": version}})).await?;
+    }
+    let status = json!({"version": version, "versions": [{"version": version, "replicas": 1}]});
+    objects.patch_status(kind, &control_plane, status).await?;
+    // Cluster API ignores the changes of a paused object, so it copies these only when the Cluster is touched.
+    let is_copied = async || {
+        let touch = json!({"metadata": {"annotations": {"touched": Timestamp::now()}}});
+        objects.patch("Cluster", &cluster.name, touch).await?;
+        Ok(objects.get("Cluster", &cluster.name).await?["status"]["controlPlane"]["versions"][0]["version"] == version)
+    };
+    cluster.until("the Cluster shows the version", is_copied).await
+}
+
 #[tokio::test(flavor = "multi_thread")]
-async fn a_version_above_the_control_planes_waits_and_a_pinned_image_is_warned_of() -> Result<()> {
+async fn a_version_above_the_control_planes_waits_for_its_upgrade_and_a_pinned_image_is_warned_of() -> Result<()> {
     let sandbox = start().await?;
     let cluster = &running(&sandbox, 1).await?;
     edit_machines(cluster, json!({"version": "v1.35.0"})).await?;
@@ -168,6 +189,13 @@ async fn a_version_above_the_control_planes_waits_and_a_pinned_image_is_warned_o
     edit_machines(cluster, json!({"version": "v1.34.3"})).await?;
     cluster.settled(1).await?;
     assert_eq!(created(cluster), 2);
+
+    let old = vm_ids(cluster);
+    edit_machines(cluster, json!({"version": "v1.35.0"})).await?;
+    up_to_date(cluster, "WaitingForControlPlane").await?;
+    show_control_plane_at(cluster, "v1.35.0").await?;
+    replaced(cluster, &old, 1).await?;
+    assert_eq!(cluster.nodes().await?[0]["status"]["nodeInfo"]["kubeletVersion"], "v1.35.0");
 
     let image = json!({"computeGallery": {"gallery": "own", "name": "nodes", "version": "1.33.5"}});
     cluster.edit_pool(json!({"template": {"image": image}})).await?;
