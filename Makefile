@@ -50,7 +50,7 @@ test: tools build release ## Run every test; TEST_ARGS go to the test programs
 	cargo test --locked --workspace --no-fail-fast -- $(WITH_DATA) $(TEST_ARGS)
 
 soak: tools build release ## Play a million histories and every fault, and take over every recorded cluster
-	cargo test --locked --workspace --test planner soak -- --include-ignored --nocapture
+	cargo test --locked --profile soak --package capvmss-planner --test planner soak -- --include-ignored --nocapture
 	SOAK=1 cargo test --locked --workspace --test e2e soak -- --include-ignored --nocapture
 
 bench: tools release $(RELEASE_BINARY) ## Measure calls, delays and memory; BENCH_ARGS go to the benchmark

@@ -26,6 +26,12 @@ impl World {
             .or_else(stray)
     }
 
+    /// Two wrong answers in a row are a 404 that lasts, and only a ready Node outranks that.
+    fn seems_gone(&self, vm: &Vm) -> bool {
+        let has_lasted = self.azure.hidden_since.is_some_and(|it| it + self.spec.timeouts.confirmation <= self.now);
+        has_lasted && vm.node != Some(true)
+    }
+
     pub fn staying(&self) -> impl Iterator<Item = &Vm> {
         let is_staying = |vm: &&Vm| self.machine_of(vm).is_none_or(|machine| machine.phase == MachinePhase::Live);
         self.azure.live().filter(|vm| vm.state != State::Unallocated).filter(is_staying)
@@ -148,7 +154,8 @@ impl World {
             Step::DeletePoolMachine(id) => {
                 let object =
                     self.capi.pool_machines.get(id).filter(|object| object.machine.is_some() && object.is_leaving());
-                let has_vm = self.azure.live().any(|vm| object.is_some_and(|it| it.vm_id.as_ref() == Some(&vm.vm_id)));
+                let is_its_vm = |vm: &Vm| object.is_some_and(|it| it.vm_id.as_ref() == Some(&vm.vm_id));
+                let has_vm = self.azure.live().any(|vm| is_its_vm(vm) && !self.seems_gone(vm));
                 self.require(!has_vm, "a pool machine outlives its VM");
             }
             Step::DeleteMachine { id, reason } if !self.spec.deleting && self.spec.successor.is_none() => {
@@ -237,9 +244,7 @@ impl World {
         let is_outage = (stopped >= 2 && 2 * stopped > joined.len()) || self.capi.workload_is_down;
         let is_repair = matches!(reason, Reason::Unhealthy(it) if it != UnhealthyReason::Evicted) && machine.has_node;
         self.require(!(is_outage && is_repair) || self.azure.lie.is_some(), "an outage is not repaired");
-        // Two wrong answers in a row are a 404 that lasts, and only a ready Node outranks that.
-        let has_lasted = self.azure.hidden_since.is_some_and(|it| it + self.spec.timeouts.confirmation <= self.now);
-        let is_excused = has_lasted && vm.node != Some(true);
+        let is_excused = self.seems_gone(&vm);
         self.require(reason != Reason::VmDeleted || is_excused, "a VM that exists is not taken for deleted");
         let would_be_drained = self.capi.pool_machines.get(id).is_some_and(|it| !it.is_deleting());
         self.require(would_be_drained || is_excused, "a Machine is deleted only while Cluster API would drain it");

@@ -5,6 +5,7 @@ mod controls;
 mod events;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -26,19 +27,24 @@ const DAY: Duration = Duration::from_hours(24);
 
 #[test]
 fn random_histories_keep_every_rule_and_converge() {
-    play_all(5_000, History::random);
+    play_all(0..5_000, History::random);
 }
 
 #[test]
 fn over_months_nothing_is_replaced_outside_the_gate_and_all_that_is_due_once_it_opens() {
-    play_all(30, History::random_months);
+    play_all(0..30, History::random_months);
 }
 
 #[test]
 #[ignore = "run by `make soak`"]
 fn soak_a_million_histories() {
-    play_all(999_500, History::random);
-    play_all(500, History::random_months);
+    // `SEEDS=7..8` plays only that history again.
+    let chosen = std::env::var("SEEDS").map_or(0..u64::MAX, |range| {
+        let (start, end) = range.split_once("..").unwrap();
+        start.parse().unwrap()..end.parse().unwrap()
+    });
+    play_all(chosen.start..chosen.end.min(500), History::random_months);
+    play_all(chosen.start..chosen.end.min(999_500), History::random);
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,14 +77,15 @@ enum Trait {
     LastsMonths,
 }
 
-fn play_all(histories: u64, random: fn(u64) -> History) {
-    let (next, [steps, made, removed]) = (AtomicU64::new(0), [0; 3].map(AtomicU64::new));
+fn play_all(seeds: Range<u64>, random: fn(u64) -> History) {
+    let (next, [steps, made, removed]) = (AtomicU64::new(seeds.start), [0; 3].map(AtomicU64::new));
     let failures = Mutex::new(BTreeMap::new());
     let play_some = || {
-        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| *it < histories) {
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| *it < seeds.end) {
             let history = random(seed);
             let world = history.play();
             if let Some(rule) = world.broken_rule {
+                println!("seed {seed} breaks the rule that {rule}");
                 failures.lock().unwrap().entry(rule).or_insert((0, history)).0 += 1;
             }
             steps.fetch_add(world.steps.len() as u64, Ordering::Relaxed);
@@ -95,8 +102,9 @@ fn play_all(histories: u64, random: fn(u64) -> History) {
     let report: String = failures.into_inner().unwrap().into_iter().map(describe).collect();
     assert!(report.is_empty(), "{report}");
     let [steps, made, removed] = [steps, made, removed].map(AtomicU64::into_inner);
+    let histories = seeds.count() as u64;
     println!("{histories} histories: {steps} steps judged, {made} VMs made, {removed} deleted");
-    assert!(made > 4 * histories && removed > 2 * histories, "too little has happened");
+    assert!(histories < 30 || (made > 4 * histories && removed > 2 * histories), "too little has happened");
 }
 
 impl History {
