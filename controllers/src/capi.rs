@@ -290,15 +290,15 @@ impl Machine {
     }
 
     pub fn node_health(&self) -> NodeHealth {
-        self.judge(NODE_READY)
+        self.health_by(NODE_READY)
     }
 
     /// Cluster API calls a Node unhealthy for any pressure, even while it is ready and carries load.
     fn is_under_pressure(&self) -> bool {
-        self.judge(NODE_HEALTHY) == NodeHealth::NotReady
+        self.health_by(NODE_HEALTHY) == NodeHealth::NotReady
     }
 
-    fn judge(&self, type_: &str) -> NodeHealth {
+    fn health_by(&self, type_: &str) -> NodeHealth {
         match conditions::find(&self.status.conditions, type_) {
             None => NodeHealth::Unknown,
             Some(condition) if condition.is_true() => NodeHealth::Ready,

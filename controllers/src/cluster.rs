@@ -15,13 +15,13 @@ use kube::ResourceExt;
 use kube::runtime::events::EventType;
 use serde_json::json;
 
+use crate::absence::{AbsenceConfirmation, BRIEFLY, CONFIRMATION};
 use crate::identity::{self, Session};
 use crate::recent::Recent;
 use crate::reservations::Reservation;
 use crate::runtime::worker::Controller;
 use crate::runtime::{ObjectWriter, ReconcileContext, ReconcileError, Recorded, Reported};
 use crate::scope::{self, no_owner};
-use crate::second_look::{BRIEFLY, CONFIRMATION, SecondLook};
 use crate::{abandon, capi, capz, credentials_hold};
 
 /// How often to look whether another cluster has finished with a name or with the network.
@@ -33,11 +33,11 @@ const RESOURCES_DELETED: &str = "resourcesDeleted";
 pub struct ClusterController {
     reconciled: Recent<(AzureClusterSpec, i32), (Option<ExistingVnet>, Work)>,
     reservation: Option<Reservation>,
-    network_is_missing: SecondLook,
+    network_is_missing: AbsenceConfirmation,
     teardown: Teardown,
     /// Whether Azure has been seen at work on the deletion.
     has_deleted_any: bool,
-    all_is_gone: SecondLook,
+    all_is_gone: AbsenceConfirmation,
 }
 
 /// The Cluster that an AzureCluster belongs to. It may be gone while the AzureCluster is being deleted.
@@ -151,7 +151,7 @@ impl ClusterController {
                 self.reservation.take_if(|_| surveyed.as_ref().is_err_and(|error| error.code == reason::NOT_OWNED));
                 match surveyed? {
                     found if found.is_present || !has_run => {
-                        self.network_is_missing = SecondLook::default();
+                        self.network_is_missing = AbsenceConfirmation::default();
                         existing_vnet.insert(found)
                     }
                     found => {

@@ -1,6 +1,7 @@
 //! One controller for each kind: observe, plan, execute, report.
 
 mod abandon;
+mod absence;
 mod azure_json;
 mod capi;
 mod capz;
@@ -21,7 +22,6 @@ mod roles;
 mod rollouts;
 mod runtime;
 mod scope;
-mod second_look;
 mod subnets;
 
 use std::sync::Arc;

@@ -12,10 +12,10 @@ use capvmss_services::resources::owned::{self, Type};
 use kube::runtime::events::EventType;
 
 use super::{describe, entry, has_existed, report};
+use crate::absence::{AbsenceConfirmation, BRIEFLY, CONFIRMATION};
 use crate::roles::Roles;
 use crate::runtime::{ObjectWriter, ReconcileContext, ReconcileError};
 use crate::scope::ClusterScope;
-use crate::second_look::{BRIEFLY, CONFIRMATION, SecondLook};
 
 #[derive(Default)]
 pub struct Deletion {
@@ -25,7 +25,7 @@ pub struct Deletion {
     vm_is_foreign: bool,
     deleted: Finished<()>,
     roles: Roles,
-    all_is_gone: SecondLook,
+    all_is_gone: AbsenceConfirmation,
 }
 
 impl Deletion {

@@ -17,12 +17,12 @@ use crate::runtime::ReconcileError;
 
 #[derive(Default)]
 pub(super) struct BootstrapReader {
-    /// The last reading, and the Secret that it was taken with.
-    last: Option<(Arc<Secret>, Reading)>,
+    /// The last read, and the Secret that it was taken with.
+    last: Option<(Arc<Secret>, ConfigRead)>,
 }
 
 #[derive(Clone)]
-enum Reading {
+enum ConfigRead {
     Found(Observation),
     /// There is no config, or the data is not its own, as just after the MachinePool was given another.
     Unrelated,
@@ -53,20 +53,20 @@ impl BootstrapReader {
                 }
             };
             let mut is_renewed = config.kind == "KubeadmConfig";
-            let reading = self.read(pool, config, secret).await?;
-            match &reading {
-                Reading::Found(observed) => {
+            let read = self.read(pool, config, secret).await?;
+            match &read {
+                ConfigRead::Found(observed) => {
                     edits.review(observed, policy);
                     is_renewed = observed.is_renewed;
                 }
-                Reading::Forbidden => report(format!(
+                ConfigRead::Forbidden => report(format!(
                     "has no effect, as the manager may not read {name}; allow the manager to get, list and watch \
                      that kind, or set this field to Ignore"
                 )),
-                Reading::Failed(cause) => report(format!("has no effect while {name} cannot be read: {cause}")),
-                Reading::Unrelated => {}
+                ConfigRead::Failed(cause) => report(format!("has no effect while {name} cannot be read: {cause}")),
+                ConfigRead::Unrelated => {}
             }
-            if edits.is_pending() && policy == BootstrapChanges::Roll && !matches!(reading, Reading::Forbidden) {
+            if edits.is_pending() && policy == BootstrapChanges::Roll && !matches!(read, ConfigRead::Forbidden) {
                 desired.pending_edits.push(PendingEdit::Bootstrap { config: name, is_renewed });
             }
         }
@@ -76,34 +76,34 @@ impl BootstrapReader {
 
     /// The config is read between two reads of the data that agree. Otherwise a rewrite could seem to have come
     /// before an edit that it followed, or the reverse.
-    async fn read(&mut self, pool: &Pool<'_>, config: &Reference, secret: &str) -> Result<Reading, ReconcileError> {
+    async fn read(&mut self, pool: &Pool<'_>, config: &Reference, secret: &str) -> Result<ConfigRead, ReconcileError> {
         let ctx = pool.ctx;
-        let Some(secret) = ctx.secret(ctx.namespace, secret).await? else { return Ok(Reading::Unrelated) };
+        let Some(secret) = ctx.secret(ctx.namespace, secret).await? else { return Ok(ConfigRead::Unrelated) };
         let has_news = ctx.has_news_of(config);
-        let reading = match self.last.take().filter(|(earlier, _)| !has_news && Arc::ptr_eq(earlier, &secret)) {
-            Some((_, reading)) => reading,
+        let read = match self.last.take().filter(|(earlier, _)| !has_news && Arc::ptr_eq(earlier, &secret)) {
+            Some((_, read)) => read,
             None => Self::read_now(pool, config, &secret).await?,
         };
-        self.last = (!matches!(reading, Reading::Failed(_))).then(|| (secret, reading.clone()));
-        Ok(reading)
+        self.last = (!matches!(read, ConfigRead::Failed(_))).then(|| (secret, read.clone()));
+        Ok(read)
     }
 
-    async fn read_now(pool: &Pool<'_>, config: &Reference, secret: &Secret) -> Result<Reading, ReconcileError> {
+    async fn read_now(pool: &Pool<'_>, config: &Reference, secret: &Secret) -> Result<ConfigRead, ReconcileError> {
         let (ctx, name) = (pool.ctx, secret.name_any());
         let config = match ctx.bootstrap_config(config).await {
-            Err(kube::Error::Api(status)) if status.is_forbidden() => return Ok(Reading::Forbidden),
+            Err(kube::Error::Api(status)) if status.is_forbidden() => return Ok(ConfigRead::Forbidden),
             Err(kube::Error::Api(status)) => {
-                return Ok(Reading::Failed(format!("the API server answers {}", status.code)));
+                return Ok(ConfigRead::Failed(format!("the API server answers {}", status.code)));
             }
             config => config?.filter(|config| config.data["status"]["dataSecretName"] == name),
         };
         let Some((config, data)) = config.zip(secret.data.as_ref().and_then(|data| data.get("value"))) else {
-            return Ok(Reading::Unrelated);
+            return Ok(ConfigRead::Unrelated);
         };
         if ctx.uncached_secret(ctx.namespace, &name).await?.is_none_or(|again| again.data != secret.data) {
             return Err(ReconcileError::Stale(format!("Secret {name} has been rewritten")));
         }
         let api_version = config.types.as_ref().map_or("", |types| &types.api_version);
-        Ok(Reading::Found(Observation::new(api_version, config.data["spec"].clone(), &data.0)))
+        Ok(ConfigRead::Found(Observation::new(api_version, config.data["spec"].clone(), &data.0)))
     }
 }

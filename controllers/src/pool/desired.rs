@@ -22,11 +22,11 @@ use kube::ResourceExt;
 
 use super::Pool;
 use super::accepted::ModelInputs;
+use crate::absence::CONFIRMATION;
 use crate::capi::MachinePool;
 use crate::capz;
 use crate::node_profile::{NodeRequest, ProfileResolver};
 use crate::runtime::ReconcileError;
-use crate::second_look::CONFIRMATION;
 
 const GATHERING: Duration = Duration::from_secs(5);
 const ATTACHED_VMS: Duration = Duration::from_mins(2);

@@ -128,7 +128,7 @@ impl PoolEnvironment<'_, '_> {
                 revision.as_ref(),
                 memory.error_of(id),
             );
-            status.replacement = plan.outlook.get(id).map(|outlook| outlook.to_status());
+            status.replacement = plan.next_replacements.get(id).map(|next| next.to_status());
             status.latest_model_applied =
                 status.latest_model_applied.map(|is| is && input.spec.pending_edits.is_empty());
             match patch_status(self.pool.ctx.manager, &member.pool_machine, &status).await {

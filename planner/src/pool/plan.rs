@@ -10,7 +10,9 @@ use capvmss_api::launch::Launch;
 use capvmss_api::market::Offering;
 use jiff::Timestamp;
 
-use super::{History, Hold, HourlyCost, Memory, Outage, Outlook, OwnedResource, PendingEdit, Reason, UnhealthyReason};
+use super::{
+    History, Hold, HourlyCost, Memory, NextReplacement, Outage, OwnedResource, PendingEdit, Reason, UnhealthyReason,
+};
 use crate::placement::{Candidate, Shortfall, UnavailableOfferings};
 
 #[derive(Clone, Debug, Default)]
@@ -28,7 +30,7 @@ pub struct Plan {
     /// Why the pool is not settled, the most telling first.
     pub waits: Vec<Wait>,
     /// By instance ID.
-    pub outlook: BTreeMap<String, Outlook>,
+    pub next_replacements: BTreeMap<String, NextReplacement>,
     /// The instances that were launched for a return, and have not proved themselves.
     pub trials: BTreeSet<String>,
     /// How many instances are on a fallback. `None` without placement, and while the prices that decide it are fetched.

@@ -11,9 +11,9 @@ use serde::Serialize;
 
 use super::disruption::{holds, outage, returns, unhealthy_reason};
 use super::instance::{Member, Phase};
-use super::outlook::describe_hold;
+use super::next_replacement::describe_hold;
 use super::{
-    HourlyCost, Input, Kind, Machine, Memory, NodeHealth, Outlook, PendingEdit, PoolMachine, Reason, Spec,
+    HourlyCost, Input, Kind, Machine, Memory, NextReplacement, NodeHealth, PendingEdit, PoolMachine, Reason, Spec,
     UnhealthyReason, Wait, count, review, scale, status,
 };
 use crate::backoff::between;
@@ -83,17 +83,17 @@ pub fn preview(input: &Input, memory: &Memory) -> RolloutPreview {
     members.iter_mut().for_each(|member| fast_forward(input, member, is_outage));
     holds::apply(input, &memory.inventory, &mut members, false);
     let describe = |member: &Member| {
-        let outlook = Outlook::of(input, &memory.inventory, &plan.memory.disruptions.repairs, member)?;
-        let due = outlook.due.filter(|due| *due > input.now).map(|due| format!(" from {due:.0}")).unwrap_or_default();
-        let hold = outlook
+        let next = NextReplacement::of(input, &memory.inventory, &plan.memory.disruptions.repairs, member)?;
+        let due = next.due.filter(|due| *due > input.now).map(|due| format!(" from {due:.0}")).unwrap_or_default();
+        let hold = next
             .hold
             .map(|hold| format!(", but the replacement waits {}", describe_hold(input, hold)))
             .unwrap_or_default();
         let name = keys::pool_machine_name(&input.spec.name, &member.id);
         Some(InstancePreview {
             name,
-            replacement: outlook.to_status(),
-            description: format!("{}{due}{hold}", outlook.reason),
+            replacement: next.to_status(),
+            description: format!("{}{due}{hold}", next.reason),
         })
     };
     let instances = members.iter().filter(|member| member.is_staying()).filter_map(describe).collect();

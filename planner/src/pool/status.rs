@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::disruption::{RepairTimer, outage, returns};
 use super::instance::{Member, VmState};
-use super::outlook::{describe_hold, describe_pending_edit};
+use super::next_replacement::{describe_hold, describe_pending_edit};
 use super::refresh::BUSY_INTERVAL;
 use super::{Input, Inventory, Outage, Plan, Planner, Reason, SetWrite, Step, UnhealthyReason, Wait, count};
 use crate::backoff::after;
@@ -54,7 +54,7 @@ impl Planner<'_> {
             self.replan_at(after(self.now, BUSY_INTERVAL));
         }
         self.report_outage();
-        self.report_outlook();
+        self.report_next_replacements();
         // At a takeover, the Event of the adoption names these.
         let fields = self.plan.history.new_differences(&self.input.history).join(", ");
         if !fields.is_empty() && self.inventory.set.as_ref().is_some_and(|set| set.revision.is_some()) {
@@ -91,7 +91,7 @@ impl Planner<'_> {
             let (timer, at) = (repairs.timer(member), repairs.time_of(spec, member));
             at.into_iter().for_each(|at| self.replan_at(at));
             match timer.filter(|timer| repairs.awaits_repair(spec, timer, self.now)) {
-                // The outlook reports it.
+                // It is reported with the next replacements.
                 Some(timer) if member.repair_hold(timer.reason, self.now).is_some() => {}
                 Some(timer) => {
                     let (ids, first) = unhealthy.entry((timer.reason, timer.given_up)).or_insert((Vec::new(), at));

@@ -97,10 +97,10 @@ fn a_restart_waits_for_its_time_and_its_window_and_replaces_each_instance_once()
         let strategy = json!({"rolloutAfter": "2027-01-18T00:00:00Z", "maintenance": saturday_nights()});
         let mut world = pool(kind, 3, 1, strategy);
         world.live(2 * DAY);
-        assert_eq!((world.azure.made, ready(&mut world), world.plan.outlook["0"].hold), (3, None, None));
+        assert_eq!((world.azure.made, ready(&mut world), world.plan.next_replacements["0"].hold), (3, None, None));
         world.live(2 * DAY);
         let opening: Timestamp = "2027-01-23T01:00:00Z".parse().unwrap();
-        assert_eq!(world.plan.outlook["0"].hold, Some(Hold::Window { until: Some(opening) }));
+        assert_eq!(world.plan.next_replacements["0"].hold, Some(Hold::Window { until: Some(opening) }));
         assert!(ready(&mut world).unwrap().message.contains("window opens at 2027-01-23T01:00:00Z"));
         world.live(30 * DAY);
         assert_eq!((world.steps[0].0, world.broken_rule.clone()), (opening, None));
@@ -130,7 +130,7 @@ fn instances_expire_the_oldest_first_whatever_the_delete_policy_and_waiting_for_
             world.settle();
         }
         world.live(DAY * 2 / 3);
-        assert_eq!((ready(&mut world), world.plan.outlook["2"].reason), (None, Reason::Expired));
+        assert_eq!((ready(&mut world), world.plan.next_replacements["2"].reason), (None, Reason::Expired));
         world.run_until(|world| world.azure.removed == 3);
         assert_eq!(removals(&world), ["0", "1", "2"].map(|id| (id, Reason::Expired)));
     }
@@ -145,7 +145,7 @@ fn a_rollout_goes_on_past_a_protected_machine_and_takes_it_when_its_time_is_up()
         world.roll_to("second");
         world.live(DAY / 2);
         assert_eq!((world.ids(), world.azure.made), (vec!["0", "3", "4"], 5));
-        assert_eq!(world.plan.outlook["0"].to_status().held_by, "MachineProtected");
+        assert_eq!(world.plan.next_replacements["0"].to_status().held_by, "MachineProtected");
         world.live(DAY);
         assert!(world.is_settled(), "{}", world.describe());
     }

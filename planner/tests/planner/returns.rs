@@ -199,7 +199,7 @@ fn a_return_waits_for_the_window_a_pause_and_a_protection() {
     world.spec.schedule = schedule(json!({"maintenance": {"windows": [{"start": "22:00", "duration": "1h"}]}}));
     world.live(5 * HOUR);
     assert!(tries(&world).is_empty() && world.plan.is_settled());
-    assert!(world.plan.outlook.values().all(|it| it.reason == Reason::Return && it.hold.is_some()));
+    assert!(world.plan.next_replacements.values().all(|it| it.reason == Reason::Return && it.hold.is_some()));
     world.live(5 * HOUR);
     assert!(mix(&world).0 == "1 Regular small, 1 Spot small" && world.ids().contains(&protected.as_str()));
 }

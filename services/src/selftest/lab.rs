@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::Site;
+use super::TestEnvironment;
 use super::network::{self, NODE_SUBNET};
 use super::test_set::{SetKind, TestSet};
 use crate::arm::{Arm, Class, Error, Method, Poll, Request, Resource, ResourceId, ResumeToken, State};
@@ -30,7 +30,7 @@ const MAX_RETRIES: u32 = 5;
 const PATIENCE_IN_POLLS: u32 = 5;
 
 pub struct Lab<'a> {
-    pub site: &'a Site<'a>,
+    pub environment: &'a TestEnvironment<'a>,
     pub(super) arm: Arm,
     pub(super) scope: ResourceScope,
     operations: Operations,
@@ -52,11 +52,11 @@ pub(super) struct Started {
 
 impl<'a> Lab<'a> {
     /// Writes nothing yet.
-    pub fn new(site: &'a Site<'a>, arm: Arm) -> Result<Self, Error> {
+    pub fn new(environment: &'a TestEnvironment<'a>, arm: Arm) -> Result<Self, Error> {
         Ok(Self {
-            site,
+            environment,
             arm,
-            scope: site.scope(),
+            scope: environment.scope(),
             operations: Operations::default(),
             // Nobody has the private half.
             ssh_key: login::generate_public_key()?,
@@ -131,7 +131,7 @@ impl<'a> Lab<'a> {
 
     /// Describes a VM, which does not exist yet.
     pub(super) fn machine(&self, name: &str, role: MachineRole) -> MachineResources {
-        let profile = self.profile(&self.site.size, self.site.image.clone());
+        let profile = self.profile(&self.environment.size, self.environment.image.clone());
         let machine = MachineResources::new(self.scope.clone(), name.to_owned(), role, profile);
         self.machines.lock().push(machine.clone());
         machine

@@ -53,7 +53,7 @@ impl Life {
 
 async fn scale_set(mut set: TestSet<'_>, lab: &Lab<'_>, step: Step<'_>) -> Result<(), Error> {
     step("create");
-    set.model.zones.clone_from(&lab.site.size.zones);
+    set.model.zones.clone_from(&lab.environment.size.zones);
     set.create(1).await?;
     let first = running(lab, &set, 1).await?;
 
@@ -90,7 +90,7 @@ async fn scale_set(mut set: TestSet<'_>, lab: &Lab<'_>, step: Step<'_>) -> Resul
 
 async fn placed(mut set: TestSet<'_>, lab: &Lab<'_>, step: Step<'_>) -> Result<(), Error> {
     step("create");
-    set.model.zones.clone_from(&lab.site.size.zones);
+    set.model.zones.clone_from(&lab.environment.size.zones);
     set.create(0).await?;
 
     step("launch a VM");
@@ -118,7 +118,7 @@ async fn placed(mut set: TestSet<'_>, lab: &Lab<'_>, step: Step<'_>) -> Result<(
 async fn machine(lab: &Lab<'_>, step: Step<'_>) -> Result<(), Error> {
     step("create");
     let mut machine = lab.machine("machine", MachineRole::Worker);
-    machine.zone = lab.site.size.zones.first().cloned();
+    machine.zone = lab.environment.size.zones.first().cloned();
     machine.profile.vm.data_disks = vec![data_disk()];
     lab.make_machine(&machine).await?;
     let vm = LiveVm::of(&lab.make(&machine.vm(None)).await?)?;

@@ -27,7 +27,7 @@ use crate::{Azure, ResourceScope};
 const ISOLATED_SIZES: [&str; 3] = ["Standard_F72s_v2", "Standard_E80is_v4", "Standard_E104is_v5"];
 
 /// Where a self-test runs, and with what.
-pub struct Site<'a> {
+pub struct TestEnvironment<'a> {
     pub azure: &'a Azure,
     pub login: Login,
     /// The cloud, as in an AzureCluster's `azureEnvironment`.
@@ -49,7 +49,7 @@ pub enum Vms {
     OneIsolated,
 }
 
-impl Site<'_> {
+impl TestEnvironment<'_> {
     pub fn new_group(subscription: &str) -> ResourceId {
         let digits = uuid::Uuid::new_v4().simple().to_string();
         ResourceId::group(subscription, &format!("capvmss-selftest-{}", &digits[..8]))

@@ -18,11 +18,11 @@ pub fn vnet(lab: &Lab) -> ResourceId {
 }
 
 pub async fn make(lab: &Lab<'_>) -> Result<(), Error> {
-    let (scope, zones, mut record) = (&lab.scope, lab.site.catalogue.zones(), Record::default());
+    let (scope, zones, mut record) = (&lab.scope, lab.environment.catalogue.zones(), Record::default());
     let stated = AzureClusterSpec {
         location: scope.location.clone(),
         resource_group: scope.group.name().to_owned(),
-        azure_environment: lab.site.environment.to_owned(),
+        azure_environment: lab.environment.environment.to_owned(),
         ..AzureClusterSpec::default()
     };
     let context = ClusterContext {

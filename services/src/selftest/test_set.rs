@@ -27,7 +27,7 @@ pub struct TestSet<'a> {
 impl<'a> TestSet<'a> {
     pub fn new(lab: &'a Lab<'a>, name: String, kind: SetKind) -> Self {
         let model = Model {
-            profile: lab.profile(&lab.site.size, lab.site.image.clone()),
+            profile: lab.profile(&lab.environment.size, lab.environment.image.clone()),
             revision: "first".to_owned(),
             flexible: kind != SetKind::Uniform,
             zones: Vec::new(),

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use capvmss_api::market::{Prices, Priority};
-use capvmss_services::selftest::Site;
+use capvmss_services::selftest::TestEnvironment;
 
 use super::checks::Check;
 use super::report::delete_command;
@@ -18,9 +18,9 @@ const MINUTES_PER_VM: f64 = 15.0;
 /// A guess at the NAT gateway, load balancer, addresses, disks and bastion host together.
 const OTHER_DOLLARS_PER_HOUR: f64 = 0.2;
 
-pub fn obtain(site: &Site, checks: &[Check], prices: &Prices, is_given: bool) -> Result<()> {
+pub fn obtain(environment: &TestEnvironment, checks: &[Check], prices: &Prices, is_given: bool) -> Result<()> {
     let mut stderr = std::io::stderr();
-    for line in describe(site, checks, prices) {
+    for line in describe(environment, checks, prices) {
         let lines = terminal::width().map_or_else(|| vec![line.clone()], |width| terminal::wrap(&line, width));
         writeln!(stderr, "{}", lines.join("\n"))?;
     }
@@ -35,10 +35,10 @@ pub fn obtain(site: &Site, checks: &[Check], prices: &Prices, is_given: bool) ->
     Ok(())
 }
 
-fn describe(site: &Site, checks: &[Check], prices: &Prices) -> Vec<String> {
+fn describe(environment: &TestEnvironment, checks: &[Check], prices: &Prices) -> Vec<String> {
     // By size: how many VMs in all, and how many at once.
     let mut vms: BTreeMap<&str, (u32, u32)> = BTreeMap::new();
-    for (size, count) in checks.iter().filter_map(|check| site.resolve(check.vms())).filter(|it| it.1 > 0) {
+    for (size, count) in checks.iter().filter_map(|check| environment.resolve(check.vms())).filter(|it| it.1 > 0) {
         let (total, most) = vms.entry(&size.name).or_default();
         (*total, *most) = (*total + count, count.max(*most));
     }
@@ -50,7 +50,8 @@ fn describe(site: &Site, checks: &[Check], prices: &Prices) -> Vec<String> {
         Some(cost) => format!("cost roughly {:.2} USD at list prices", cost + OTHER_DOLLARS_PER_HOUR * minutes / 60.0),
         None => format!("use each VM for roughly {MINUTES_PER_VM} minutes; the prices could not be read"),
     };
-    let (group, subscription, location) = (site.group.name(), site.group.subscription(), &site.catalogue.location);
+    let (group, subscription, location) =
+        (environment.group.name(), environment.group.subscription(), &environment.catalogue.location);
     let has = |name: &str| checks.iter().any(|check| check.name() == name);
     let extras = [
         ("bastionNeedsLargeSubnet", "  - a bastion host"),
@@ -69,6 +70,6 @@ fn describe(site: &Site, checks: &[Check], prices: &Prices) -> Vec<String> {
     lines.extend(extras.iter().filter(|(name, _)| has(name)).map(|(_, line)| (*line).to_owned()));
     lines.push(format!("It may take {minutes} minutes, and {cost}."));
     lines.push("It deletes the group at the end, also after Ctrl-C. If it is killed, run:".to_owned());
-    lines.push(format!("  {}", delete_command(site)));
+    lines.push(format!("  {}", delete_command(environment)));
     lines
 }

@@ -14,7 +14,7 @@ use capvmss_api::{Problems, VmSpec, defaults};
 use capvmss_planner::{boot, sizes};
 use capvmss_services::arm::Recorder;
 use capvmss_services::prices::PriceQuery;
-use capvmss_services::selftest::{Lab, Site};
+use capvmss_services::selftest::{Lab, TestEnvironment};
 use checks::Check;
 use clap::Args;
 use report::{Journal, Verdict};
@@ -82,36 +82,36 @@ pub async fn run(flags: Flags) -> Result<bool> {
     ensure!(!catalogue.sizes.is_empty(), "Azure offers this subscription no VM size in {location}; check --location");
     let size =
         |flag: &str, name: &str| sizes::find(&catalogue, name, "").cloned().map_err(|problems| refusal(flag, problems));
-    let site = Site {
+    let environment = TestEnvironment {
         azure: &azure,
         login: flags.azure.own_login(),
         environment: &flags.cloud,
-        group: Site::new_group(subscription),
+        group: TestEnvironment::new_group(subscription),
         size: size("--vm-size", &flags.vm_size)?,
         scarce_size: flags.scarce_size.as_ref().map(|name| size("--scarce-size", name)).transpose()?,
         image: flags.image.0.as_deref().cloned().unwrap_or_else(defaults::latest_default_image),
         catalogue: catalogue.clone(),
     };
-    let image = azure.image(&arm, subscription, &location, &site.image).await;
+    let image = azure.image(&arm, subscription, &location, &environment.image).await;
     if let ImageLookup::Missing(cause) = &image {
         bail!("--image: {cause}");
     }
-    for (flag, size) in [("--vm-size", Some(&site.size)), ("--scarce-size", site.scarce_size.as_ref())] {
+    for (flag, size) in [("--vm-size", Some(&environment.size)), ("--scarce-size", environment.scarce_size.as_ref())] {
         let problems = size.map(|size| boot::check_size(size, &image, &VmSpec::default(), "")).unwrap_or_default();
         problems.into_result().map_err(|problems| refusal(flag, problems))?;
     }
     let checks = checks::chosen(&flags.only, &flags.skip);
     ensure!(!checks.is_empty(), "--skip leaves nothing to run");
     let prices = azure.prices().get(PriceQuery { environment: &flags.cloud, location: &location, is_windows: false });
-    consent::obtain(&site, &checks, &prices.await.unwrap_or_default(), flags.yes)?;
+    consent::obtain(&environment, &checks, &prices.await.unwrap_or_default(), flags.yes)?;
 
     // A file that cannot be written must show before the run, and not after it.
     let unwritable = "--record: cannot write the file";
     let file = flags.record.as_ref().map(std::fs::File::create).transpose().context(unwritable)?;
     let recorder = Arc::<Recorder>::default();
     let arm = if file.is_some() { arm.recording_into(recorder.clone()) } else { arm };
-    let journal = Journal::new(&site, flags.output.output);
-    play(&Lab::new(&site, arm).map_err(azure::explain)?, &checks, &journal).await?;
+    let journal = Journal::new(&environment, flags.output.output);
+    play(&Lab::new(&environment, arm).map_err(azure::explain)?, &checks, &journal).await?;
     let report = journal.into_report();
     let text = recorder.to_json().context(unwritable)?;
     let saved = file.map_or(Ok(()), |mut file| file.write_all(text.as_bytes()));

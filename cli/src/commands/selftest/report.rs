@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use capvmss_services::arm::Error;
-use capvmss_services::selftest::Site;
+use capvmss_services::selftest::TestEnvironment;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -46,16 +46,17 @@ pub struct Journal {
     format: Format,
 }
 
-pub fn delete_command(site: &Site) -> String {
-    format!("az group delete --subscription {} --name {}", site.group.subscription(), site.group.name())
+pub fn delete_command(environment: &TestEnvironment) -> String {
+    format!("az group delete --subscription {} --name {}", environment.group.subscription(), environment.group.name())
 }
 
 impl Journal {
-    pub fn new(site: &Site, format: Format) -> Self {
+    pub fn new(environment: &TestEnvironment, format: Format) -> Self {
         let style = ProgressStyle::with_template("{spinner} [{elapsed}] {prefix}{wide_msg}");
         let spinner = ProgressBar::new_spinner().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
         spinner.enable_steady_tick(Duration::from_millis(200));
-        let summary = Summary { checks: Vec::new(), interrupted: false, delete_command: Some(delete_command(site)) };
+        let summary =
+            Summary { checks: Vec::new(), interrupted: false, delete_command: Some(delete_command(environment)) };
         Self { summary: summary.into(), running: RefCell::default(), spinner, format }
     }
 

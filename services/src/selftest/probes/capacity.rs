@@ -13,7 +13,7 @@ use crate::selftest::{Finding, Lab, Vms};
 
 fn scarce_profile(lab: &Lab) -> Result<NodeProfile, Error> {
     let missing = || undecided("this needs a failed allocation; name a size that is sold out with --scarce-size");
-    Ok(lab.profile(lab.site.resolve(Vms::OneScarce).ok_or_else(missing)?.0, lab.site.image.clone()))
+    Ok(lab.profile(lab.environment.resolve(Vms::OneScarce).ok_or_else(missing)?.0, lab.environment.image.clone()))
 }
 
 /// An operation that Azure has forgotten gives no cause.
@@ -70,7 +70,7 @@ pub async fn reservations_list_their_vms(lab: &Lab<'_>) -> Finding {
     let group = lab.scope.group.compute("capacityReservationGroups", "reserved");
     let unit = group.child("capacityReservations", "unit");
     let reserve = async |capacity: u32| {
-        let body = lab.scope.place(json!({"sku": {"name": lab.site.size.name, "capacity": capacity}}));
+        let body = lab.scope.place(json!({"sku": {"name": lab.environment.size.name, "capacity": capacity}}));
         lab.send(Method::PUT, &unit, API_VERSION, body).await
     };
     lab.send(Method::PUT, &group, API_VERSION, lab.scope.place(json!({}))).await?;

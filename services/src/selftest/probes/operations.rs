@@ -72,13 +72,15 @@ pub async fn cancel_stops_work(lab: &Lab<'_>) -> Finding {
 }
 
 pub async fn sign_in_refusal_is_400(lab: &Lab<'_>) -> Finding {
-    let site = lab.site;
-    if site.login.method == Method::AzureCli {
+    let environment = lab.environment;
+    if environment.login.method == Method::AzureCli {
         return Err(undecided("this needs an application's sign-in, and not that of `az login`"));
     }
-    let login =
-        Login { method: Method::client_secret("capvmss-selftest-wrong-secret".to_owned()), ..site.login.clone() };
-    match site.azure.client("selftest", login, site.environment)?.sign_in().await {
+    let login = Login {
+        method: Method::client_secret("capvmss-selftest-wrong-secret".to_owned()),
+        ..environment.login.clone()
+    };
+    match environment.azure.client("selftest", login, environment.environment)?.sign_in().await {
         Err(error) if error.class == Class::Authentication => Ok(error.message.contains("answered 400")),
         Err(error) => Err(error),
         Ok(()) => Err(undecided("the wrong secret was accepted")),

@@ -50,7 +50,7 @@ pub async fn features_are_fixed(lab: &Lab<'_>) -> Finding {
     };
     let mut set = lab.set("features", SetKind::Uniform);
     (set.model.profile.vm.image, set.model.profile.vm.security_profile) = (ubuntu("server"), security(false));
-    set.model.zones.clone_from(&lab.site.size.zones);
+    set.model.zones.clone_from(&lab.environment.size.zones);
     set.create(0).await?;
     set.model.profile.vm.security_profile = security(true);
     if is_refused(set.send_model().await)? {

@@ -25,7 +25,7 @@ pub async fn forced_delete_leaves_nics(lab: &Lab<'_>) -> Finding {
 }
 
 pub async fn galleries_omit_exact_version(lab: &Lab<'_>) -> Finding {
-    if lab.site.image.marketplace.is_some() {
+    if lab.environment.image.marketplace.is_some() {
         return Err(undecided("this needs an --image from a gallery"));
     }
     let machine = lab.machine("version", MachineRole::PoolInstance);
@@ -57,9 +57,10 @@ pub async fn flexible_ones_need_outbound(lab: &Lab<'_>) -> Finding {
 }
 
 pub async fn isolated_ones_refuse_force(lab: &Lab<'_>) -> Finding {
-    let (size, _) = lab.site.resolve(Vms::OneIsolated).ok_or_else(|| undecided("no isolated size is offered here"))?;
+    let (size, _) =
+        lab.environment.resolve(Vms::OneIsolated).ok_or_else(|| undecided("no isolated size is offered here"))?;
     let mut machine = lab.machine("isolated", MachineRole::PoolInstance);
-    machine.profile = lab.profile(size, lab.site.image.clone());
+    machine.profile = lab.profile(size, lab.environment.image.clone());
     lab.make_machine(&machine).await?;
     let id = machine.vm(None).id();
     let forced = Request::new(Method::DELETE, lab.arm.url(id.segments(), API_VERSION, &[FORCE])?, None);

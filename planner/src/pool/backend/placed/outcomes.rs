@@ -113,7 +113,7 @@ impl Recorder<'_> {
                     || error.code == "InvalidResourceReference";
                 self.task.state = State::Working;
                 match own_vm(outcome) {
-                    Some(vm) if vm.has_failed() || vm.is_in_state("Succeeded") => self.judge(&vm, Some(error)),
+                    Some(vm) if vm.has_failed() || vm.is_in_state("Succeeded") => self.note_vm_state(&vm, Some(error)),
                     // A VM that is still being made gets a Machine, so that repair replaces it.
                     Some(_) if is_overdue => self.created(Some(&timeout())),
                     Some(_) => self.wait(BUSY_INTERVAL),
@@ -125,7 +125,7 @@ impl Recorder<'_> {
                 self.go_on(State::Checking { error: timeout(), is_about_vm: false })
             }
             (_, Outcome::Pending(pause)) => self.poll_later(pause),
-            (_, Outcome::Found(vm)) => self.judge(&vm, None),
+            (_, Outcome::Found(vm)) => self.note_vm_state(&vm, None),
             (_, Outcome::Failed { error, is_running, .. }) if is_running || error.class == Class::Throttled => {
                 self.retry(error)
             }
@@ -140,7 +140,7 @@ impl Recorder<'_> {
     }
 
     /// Only a VM that never got a host is sure not to become a Node. Any other gets a Machine, and so a drain.
-    fn judge(&mut self, vm: &Instance, reported: Option<Error>) {
+    fn note_vm_state(&mut self, vm: &Instance, reported: Option<Error>) {
         let causes: Vec<&Error> = reported.iter().chain(vm.trouble.as_deref()).filter(|_| vm.has_failed()).collect();
         match causes.iter().find(|cause| blames_offering(&Failure::new(cause, self.now))) {
             Some(shortage) if !vm.is_powered() => self.abandon(Some(shortage), true),

@@ -14,14 +14,14 @@ use crate::versions;
 
 /// The replacement that an instance is due for, or else the next one that the clock will bring.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Outlook {
+pub struct NextReplacement {
     pub reason: Reason,
     /// `None` unless the clock decides it.
     pub due: Option<Timestamp>,
     pub hold: Option<Hold>,
 }
 
-impl Outlook {
+impl NextReplacement {
     pub(super) fn of(input: &Input, inventory: &Inventory, repairs: &Repairs, member: &Member) -> Option<Self> {
         let deadlines = age::deadlines(&input.spec.schedule, inventory, member);
         let present = |reason: Reason| {
@@ -51,7 +51,7 @@ impl Outlook {
 }
 
 impl Planner<'_> {
-    pub(super) fn report_outlook(&mut self) {
+    pub(super) fn report_next_replacements(&mut self) {
         let mut held: BTreeMap<(Hold, Reason), Vec<String>> = BTreeMap::new();
         for member in self.members.iter().filter(|member| member.is_staying()) {
             if let Some(Err(text)) = member.machine().and_then(|machine| machine.protected_until.clone()) {
@@ -63,10 +63,10 @@ impl Planner<'_> {
             deadlines.chain(ends).for_each(|time| self.replan_at(time));
 
             let repairs = &self.plan.memory.disruptions.repairs;
-            let Some(outlook) = Outlook::of(self.input, self.inventory, repairs, member) else { continue };
-            self.plan.outlook.insert(member.id.clone(), outlook);
-            if let Some(hold) = outlook.hold {
-                held.entry((hold, outlook.reason)).or_default().push(member.id.clone());
+            let Some(next) = NextReplacement::of(self.input, self.inventory, repairs, member) else { continue };
+            self.plan.next_replacements.insert(member.id.clone(), next);
+            if let Some(hold) = next.hold {
+                held.entry((hold, next.reason)).or_default().push(member.id.clone());
             }
         }
         self.plan.waits.extend(self.spec.pending_edits.iter().cloned().map(Wait::PendingEdit));
