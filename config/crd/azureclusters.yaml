@@ -1344,7 +1344,8 @@ spec:
               resourceGroup:
                 description: >-
                   Defaults to this object's name. A group that the provider creates is deleted
-                  with the cluster, with all that is in it. One that exists already is never deleted.
+                  with the cluster, unless it holds something that is not the cluster's. One that
+                  exists already is never deleted.
                 maxLength: 2048
                 type: string
               subscriptionID:

@@ -377,6 +377,22 @@ mod tests {
     }
 
     #[test]
+    fn the_annotations_that_hold_a_machine_are_read() {
+        let with = |name: &str, value: &str| {
+            let machine = json!({"metadata": {"annotations": {name: value}}});
+            serde_json::from_value::<Machine>(machine).unwrap().for_planner(None)
+        };
+        assert!(with("cluster.x-k8s.io/paused", "").is_paused && !with("other", "").is_paused);
+        assert!(
+            with("cluster.x-k8s.io/skip-remediation", "").skips_remediation && !with("other", "").skips_remediation
+        );
+        let until = |text| with("capvmss.infrastructure.cluster.x-k8s.io/protect-until", text).protected_until.unwrap();
+        assert_eq!(until("2027-01-09T01:00:00+01:00").unwrap().to_string(), "2027-01-09T00:00:00Z");
+        assert_eq!(until("9999-12-31T23:59:59Z"), Ok(jiff::Timestamp::MAX));
+        assert_eq!(until("Friday"), Err("Friday".to_owned()));
+    }
+
+    #[test]
     fn a_ready_node_under_pressure_still_counts_as_available() {
         let conditions = json!([{"type": "NodeReady", "status": "True"},
             {"type": "NodeHealthy", "status": "False", "reason": "NodeNotHealthy"}]);

@@ -112,12 +112,14 @@ impl Grantee {
             },
             Some(_) => used.iter().any(RoleAssignment::covers_subscription),
         };
-        if stays_broad && record.get(WARNED_RECORD_NAME) != Some(principal) {
+        let wanted = if stays_broad { broad } else { narrow };
+        // The Go provider wrote the subscription into the spec as its default, so a stated scope is warned of too.
+        if wanted.iter().any(RoleAssignment::covers_subscription) && record.get(WARNED_RECORD_NAME) != Some(principal) {
             record.set(WARNED_RECORD_NAME, principal);
-            let note = "The nodes keep their role on the whole subscription. To narrow it, set spec.systemAssignedIdentityRole.scope";
+            let note = "The nodes have their role on the whole subscription. To narrow it, set spec.systemAssignedIdentityRole.scope";
             writer.event(EventType::Warning, reason::BROAD_ROLE, note).await;
         }
-        Ok(if stays_broad { broad } else { narrow }.into_iter().map(|it| it.or_in_use(identity, &recorded)).collect())
+        Ok(wanted.into_iter().map(|it| it.or_in_use(identity, &recorded)).collect())
     }
 }
 

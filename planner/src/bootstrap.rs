@@ -101,6 +101,11 @@ impl Edits {
         self.seen.as_ref().is_some_and(|seen| seen.pending.is_some())
     }
 
+    /// Whether the pool's replacements wait for the data. A config that may not be read would hold them for ever.
+    pub fn holds_replacements(&self, policy: BootstrapChanges, may_read_config: bool) -> bool {
+        self.is_pending() && policy == BootstrapChanges::Roll && may_read_config
+    }
+
     pub fn review(&mut self, observed: &Observation, policy: BootstrapChanges) {
         let present = (observed.config.clone(), observed.data_without_tokens.clone());
         // Configs of two API versions cannot be compared.

@@ -146,7 +146,7 @@ impl Tags {
         let (name, tagged) = (id.name().to_lowercase(), find(&found, "Name").unwrap_or_default().to_lowercase());
         // Azure names these after the VM or scale set whose tags it gives them. A listing has no properties.
         let inherits = match id.type_() {
-            "disks" => !disks::is_copy(existing),
+            "disks" => !disks::may_be_copy(existing),
             "virtualMachines" => {
                 existing.at("/properties").is_null()
                     || !existing.text("/properties/virtualMachineScaleSet/id").is_empty()

@@ -20,7 +20,8 @@ shapes:
       set-confidential-disk, set-confidential-key, disk-controller, set-ultra-ssd, set-security-type, set-host-encryption,
       set-boot-log-account, set-backend-pools, set-extensions, set-extension-settings, set-extension-secrets, set-spot,
       set-price, set-notice, set-notice-off, set-identity, set-user-identities, no-data-disks,
-      no-extensions, set-reservation, sku]
+      no-extensions, set-reservation, set-edge-zone, set-security-group, set-application-groups, set-gateway-pools,
+      set-nat-pools, sku]
   - name: give a scale set a new model
     request: PUT virtualMachineScaleSets
     always: [conditional-put, set, put-without-sku]
@@ -180,6 +181,22 @@ groups:
   set-backend-pools:
     parts: [.networkProfile.networkInterfaceConfigurations.ipConfigurations.loadBalancerBackendAddressPools.id]
     recorded: "test_vmss_update#18"
+  set-edge-zone:
+    parts: [extendedLocation.name, extendedLocation.type]
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/linux_virtual_machine_scale_set_resource.go#L399
+  # Others attach these four, and a new model repeats them.
+  set-security-group:
+    parts: [.networkProfile.networkInterfaceConfigurations.networkSecurityGroup.id]
+    cited: https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/virtual_machine_scale_set.go#L747
+  set-application-groups:
+    parts: [.networkProfile.networkInterfaceConfigurations.ipConfigurations.applicationSecurityGroups.id]
+    cited: &attachments https://github.com/hashicorp/terraform-provider-azurerm/blob/fae580791926/internal/services/compute/virtual_machine_scale_set.go#L782-L785
+  set-gateway-pools:
+    parts: [.networkProfile.networkInterfaceConfigurations.ipConfigurations.applicationGatewayBackendAddressPools.id]
+    cited: *attachments
+  set-nat-pools:
+    parts: [.networkProfile.networkInterfaceConfigurations.ipConfigurations.loadBalancerInboundNatPools.id]
+    cited: *attachments
   set-extensions:
     parts: [.extensionProfile.extensions.name, .extensionProfile.extensions.publisher, .extensionProfile.extensions.type,
       .extensionProfile.extensions.typeHandlerVersion]

@@ -13,8 +13,8 @@ pub struct AzureClusterSpec {
     /// The Azure subscription. Defaults to the manager's AZURE_SUBSCRIPTION_ID.
     #[serde(rename = "subscriptionID")]
     pub subscription_id: String,
-    /// Defaults to this object's name. A group that the provider creates is deleted with the cluster, with all that is
-    /// in it. One that exists already is never deleted.
+    /// Defaults to this object's name. A group that the provider creates is deleted with the cluster, unless it holds
+    /// something that is not the cluster's. One that exists already is never deleted.
     pub resource_group: String,
     /// AzurePublicCloud (the default), AzureUSGovernmentCloud or AzureChinaCloud.
     pub azure_environment: String,

@@ -32,13 +32,11 @@ pub fn unused_in_identity(name: &str, spec: &AzureClusterIdentitySpec) -> Proble
         _ => false,
     };
     let has_secret = spec.client_secret.as_ref().is_some_and(|secret| !secret.name.is_empty());
-    let uses_file = spec.type_ == IdentityType::UserAssignedIdentityCredential;
     let mut problems = Problems::default();
     let path = format!("AzureClusterIdentity {name} spec");
     for (field, is_unused) in [
         ("clientSecret", has_secret && !uses_secret),
         ("certPath", !spec.cert_path.is_empty() && spec.type_ != IdentityType::ServicePrincipalCertificate),
-        ("userAssignedIdentityCredentialsPath", !uses_file && !spec.user_assigned_identity_credentials_path.is_empty()),
     ] {
         if is_unused {
             problems.not_applied(format!("{path}.{field}"), "the identity signs in by other means");

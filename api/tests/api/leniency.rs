@@ -89,8 +89,7 @@ fn a_machine_may_name_azures_resolver_and_an_extension_that_it_forbids() {
 
 #[test]
 fn an_identitys_stray_fields_are_named() {
-    let spec =
-        parse(json!({"type": "WorkloadIdentity", "certPath": "/a", "userAssignedIdentityCredentialsCloudType": "b"}));
+    let spec = parse(json!({"type": "WorkloadIdentity", "certPath": "/a", "clientSecret": {"name": "b"}}));
     assert_eq!(validation::identity(&spec, Some("AzurePublicCloud")), Problems::default());
     assert_eq!(fields(validation::unused_in_identity("a/b", &spec)).len(), 2);
 }
@@ -108,6 +107,17 @@ fn only_written_zeros_keep_a_pool_from_rolling() {
 fn a_pools_tag_wins_over_the_clusters_in_any_case() {
     let merged = tags::merged(&parse(json!({"Team": "cluster", "env": "a"})), &parse(json!({"team": "pool"})));
     assert_eq!(json!(merged), json!({"team": "pool", "env": "a"}));
+}
+
+/// A pool's revision is a hash of its defaulted spec, so a change of these values would replace its nodes.
+#[test]
+fn a_pools_disks_get_the_caching_that_azure_takes_only_as_they_are_sent() {
+    let stated = json!({"osDisk": {"diffDiskSettings": {"option": "Local"}},
+        "dataDisks": [{"nameSuffix": "a", "managedDisk": {"storageAccountType": "PremiumV2_LRS"}}]});
+    let cluster = cluster(json!({}), &mut Record::default());
+    let vm = vm_in(&cluster, stated, VmKind::PoolInstance, false, &mut Record::default()).unwrap();
+    assert_eq!([vm.os_disk.caching_type, vm.data_disks[0].caching_type], [Some(Caching::None), None]);
+    assert_eq!([vm.os_disk.caching(), vm.data_disks[0].caching()], [Some(Caching::ReadOnly), Some(Caching::None)]);
 }
 
 #[test]

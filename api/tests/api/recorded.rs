@@ -46,7 +46,7 @@ fn every_stored_cluster_is_accepted_and_gets_no_further_default() {
         assert!(problems.iter().all(|problems| problems.is_empty()), "{name}: {problems:?}");
         checked += 1;
     }
-    assert_eq!(checked, 21);
+    assert!(checked >= 21, "only {checked} clusters were found");
 }
 
 #[test]

@@ -66,7 +66,7 @@ impl BootstrapReader {
                 ConfigRead::Failed(cause) => report(format!("has no effect while {name} cannot be read: {cause}")),
                 ConfigRead::Unrelated => {}
             }
-            if edits.is_pending() && policy == BootstrapChanges::Roll && !matches!(read, ConfigRead::Forbidden) {
+            if edits.holds_replacements(policy, !matches!(read, ConfigRead::Forbidden)) {
                 desired.pending_edits.push(PendingEdit::Bootstrap { config: name, is_renewed });
             }
         }

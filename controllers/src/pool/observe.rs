@@ -127,6 +127,7 @@ impl Pool<'_> {
         };
         let other = self.ctx.get(&self.ctx.manager.pools, &reference.name)?;
         let other = other.filter(|it| reference.kind == "AzureMachinePool" && it.metadata.deletion_timestamp.is_none());
+        let exists = other.is_some();
         let status = other.map(|other| other.stored_status()).unwrap_or_default();
         let available = status.available_replicas.filter(|_| status.initialization.is_some());
         let mut has_taken_over = status.ready == Some(true);
@@ -137,6 +138,7 @@ impl Pool<'_> {
         }
         Ok(Some(Successor {
             name: format!("{} {}", reference.kind, reference.name),
+            exists,
             is_available: available
                 .zip(machine_pool.spec.replicas)
                 .is_some_and(|(ready, wanted)| ready.unsigned_abs() >= wanted),

@@ -3,12 +3,12 @@
 
 use capvmss_api::conditions::reason;
 use capvmss_api::defaults::{self, DefaultImage};
-use capvmss_api::{AzureMachinePool, Problems, VmSpec, keys};
+use capvmss_api::{AzureMachinePool, VmSpec, keys};
 use capvmss_planner::backoff::Backoff;
 use capvmss_planner::placement::CandidateCache;
 use capvmss_planner::pool::PendingEdit;
 use capvmss_planner::revision;
-use capvmss_planner::versions::Skew;
+use capvmss_planner::versions::{self, ExistingSet, Skew};
 use capvmss_services::arm::Class;
 use capvmss_services::compute::LiveSet;
 use kube::ResourceExt;
@@ -54,7 +54,7 @@ impl Resolver {
             return Desired { model: Err(error), ..desired };
         }
         let inputs = ModelInputs::stated(&pool.object, machine_pool);
-        let (warnings, skew) = match self.look_at_neighbours(pool, machine_pool, &mut desired, live).await {
+        let warnings = match self.bootstrap.follow(pool, machine_pool, &mut desired, live).await {
             Ok(found) => found,
             Err(error) => return Desired { model: Err(error), ..desired },
         };
@@ -74,9 +74,10 @@ impl Resolver {
             Err(ReconcileError::Refused(problems)) => writer.set_spec_accepted(Err(problems.clone())),
             Err(_) => {}
         }
-        let mut desired = match skew.filter(|_| stated.model.is_ok()) {
-            Some(skew) => self.await_control_plane(pool, machine_pool, skew, stated, desired, live).await,
-            None => self.or_last_accepted(pool, machine_pool, stated, desired, live).await,
+        let mut desired = match version_skew(pool, &stated, &desired, live).await {
+            Ok(Some(skew)) => self.await_control_plane(pool, machine_pool, skew, stated, desired, live).await,
+            Ok(None) => self.or_last_accepted(pool, machine_pool, stated, desired, live).await,
+            Err(error) => return Desired { model: Err(error), ..desired },
         };
         // A model that has passed the checks still needs a network to join and data to boot from.
         let has_data = (!machine_pool.bootstrap_secret().is_empty()).then_some(()).ok_or_else(no_bootstrap_data);
@@ -91,23 +92,6 @@ impl Resolver {
         desired
     }
 
-    /// Follows the bootstrap config. Returns why that cannot be read, and the version if it must wait.
-    async fn look_at_neighbours(
-        &mut self,
-        pool: &Pool<'_>,
-        machine_pool: &MachinePool,
-        desired: &mut Desired,
-        live: Option<&LiveSet>,
-    ) -> Result<(Problems, Option<Skew>), ReconcileError> {
-        let warnings = self.bootstrap.follow(pool, machine_pool, desired, live).await?;
-        let wanted = &machine_pool.spec.template.spec.version;
-        let accepted = Accepted::of(&desired.record, &pool.object.spec).filter(|_| live.is_some());
-        if accepted.is_some_and(|accepted| accepted.inputs.version == *wanted) {
-            return Ok((warnings, None));
-        }
-        Ok((warnings, Skew::between(wanted, &control_plane_versions(pool).await?)))
-    }
-
     async fn await_control_plane(
         &mut self,
         pool: &Pool<'_>,
@@ -117,13 +101,6 @@ impl Resolver {
         unresolved: Desired,
         live: Option<&LiveSet>,
     ) -> Desired {
-        // A set that already has the version, as at a takeover, has no older model to keep.
-        let has_it = |live: &LiveSet| {
-            live.revision().is_none_or(|it| stated.model.as_ref().is_ok_and(|model| model.revision == it))
-        };
-        if live.is_some_and(has_it) {
-            return stated;
-        }
         let mut desired = match Accepted::of(&unresolved.record, &pool.object.spec).filter(|_| live.is_some()) {
             Some(accepted) => self.attempt(pool, machine_pool, &accepted.inputs, unresolved, live).await,
             None => Desired {
@@ -212,6 +189,23 @@ impl Resolver {
             .resolve(pool, machine_pool, inputs, &mut self.profiles, &mut self.candidates, Some(live))
             .await;
         Ok(if model.is_ok_and(|model| Some(model.revision) == live.revision()) { sized } else { plain })
+    }
+}
+
+/// `None` unless the version of the `stated` spec must wait for the control plane.
+async fn version_skew(
+    pool: &Pool<'_>,
+    stated: &Desired,
+    unresolved: &Desired,
+    live: Option<&LiveSet>,
+) -> Result<Option<Skew>, ReconcileError> {
+    let (Ok(model), version) = (&stated.model, &stated.kubernetes_version) else { return Ok(None) };
+    let (held, accepted) = (live.map(LiveSet::revision), Accepted::of(&unresolved.record, &pool.object.spec));
+    let accepted = accepted.as_ref().map(|accepted| accepted.inputs.version.as_str());
+    let set = held.as_ref().map(|revision| ExistingSet { revision: revision.as_deref(), version: accepted });
+    match versions::needs_guard(version, &model.revision, set) {
+        true => Ok(Skew::between(version, &control_plane_versions(pool).await?)),
+        false => Ok(None),
     }
 }
 

@@ -194,12 +194,14 @@ impl Manager {
     }
 
     async fn publish(&self, object: &ObjectReference, type_: EventType, reason: &str, note: &str) {
-        let note = Some(note[..note.floor_char_boundary(MAX_EVENT_NOTE_BYTES)].to_owned());
-        let event = Event { type_, reason: reason.to_owned(), note, action: "Reconcile".to_owned(), secondary: None };
+        let cut = Some(note[..note.floor_char_boundary(MAX_EVENT_NOTE_BYTES)].to_owned());
+        let event =
+            Event { type_, reason: reason.to_owned(), note: cut, action: "Reconcile".to_owned(), secondary: None };
         // A shared recorder would fold this into an earlier Event of the same reason, and keep only that one's note.
         let recorder = Recorder::new(self.client.clone(), "capvmss".into());
         if let Err(error) = recorder.publish(&event, object).await {
-            tracing::warn!(%error, "cannot write an Event");
+            // A namespace that is being deleted takes none, and this may be the only word of what is left in Azure.
+            tracing::warn!(%error, reason, note, "cannot write an Event");
         }
     }
 }

@@ -97,6 +97,8 @@ pub enum PendingEdit {
 pub struct Successor {
     /// Its kind and name.
     pub name: String,
+    /// It is an AzureMachinePool, and is not being deleted.
+    pub exists: bool,
     /// It has as many ready Nodes as the MachinePool asks for.
     pub is_available: bool,
     /// It is provisioned, and the MachinePool lists none of this pool's instances any more.
@@ -161,6 +163,12 @@ pub struct Timeouts {
 impl Spec {
     pub fn model(&self) -> Option<&Model> {
         if let Template::Usable(model) = &self.template { Some(model) } else { None }
+    }
+
+    /// Whether another pool is on its way to take this one's place. A rename under GitOps deletes the old pool as
+    /// it makes the new one, and the old Nodes must carry the load until then.
+    pub fn awaits_successor(&self) -> bool {
+        self.successor.as_ref().is_some_and(|it| it.exists && !it.is_available && !it.has_taken_over)
     }
 
     pub fn revision(&self) -> Option<&str> {

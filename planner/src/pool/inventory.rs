@@ -81,7 +81,10 @@ impl Inventory {
         let expected: BTreeSet<String> =
             objects.provider_ids.iter().chain(with_vm).chain(strays).chain(self.instances.keys()).cloned().collect();
         let listed: BTreeSet<&String> = instances.iter().map(|instance| &instance.id).collect();
-        let unconfirmed = expected.difference(&self.gone).filter(|id| !listed.contains(id)).cloned().collect();
+        // A listing that is short may have skipped a new instance, to which Azure has given a deleted one's ID.
+        let is_short = set.as_ref().is_some_and(|set| set.capacity as usize > instances.len());
+        let is_in_doubt = |id: &&String| !self.gone.contains(*id) || (is_short && objects.provider_ids.contains(*id));
+        let unconfirmed = expected.iter().filter(|id| !listed.contains(id)).filter(is_in_doubt).cloned().collect();
         Snapshot { set, instances, expected, unconfirmed }
     }
 

@@ -159,6 +159,8 @@ impl Planner<'_> {
             | Step::SetReplicas(_)
             | Step::Launch(_)
             | Step::TryReturns(_) => all,
+            // A stray VM that has been started since the last listing is taken in instead.
+            Step::Sweep(resources) if resources.iter().any(|resource| resource.is_vm) => all,
             Step::DeletePoolMachine(_) | Step::RequestReplacement(_) | Step::Sweep(_) => kubernetes,
             // With a resume token, the call only polls.
             Step::Vm { id, call: VmCall::Delete } if !has_vm_operation(id) => kubernetes,

@@ -36,7 +36,10 @@ impl NextReplacement {
         });
         let next = deadlines.iter().min_by_key(|(time, _)| *time).map(|(_, reason)| present(*reason));
         let return_ = returns::earliest(input, member).map(|due| Self { due: Some(due), ..present(Reason::Return) });
-        member.replacement.map(present).or(repair).or(member.due.map(present)).or(return_).or(next)
+        let is_handed_over = input.spec.successor.as_ref().is_some_and(|it| it.is_available);
+        let handover =
+            is_handed_over.then(|| Self { hold: member.hold_on_handover(input), ..present(Reason::Superseded) });
+        handover.or(member.replacement.map(present)).or(repair).or(member.due.map(present)).or(return_).or(next)
     }
 
     pub fn to_status(self) -> PlannedReplacement {

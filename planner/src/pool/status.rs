@@ -45,6 +45,8 @@ impl Planner<'_> {
         self.plan.is_provisioned =
             self.inventory.set.is_some() && self.spec.successor.is_none() && predecessors.is_empty();
         if self.spec.deleting {
+            let is_held = self.spec.awaits_successor() && self.members.iter().any(|member| member.is_staying());
+            self.plan.waits.extend(is_held.then_some(Wait::Successor));
             return;
         }
         self.wait_for(predecessors, Wait::Predecessors);
@@ -253,6 +255,9 @@ pub(super) fn describe_wait<'a>(input: &Input, inventory: &Inventory, wait: &'a 
             let Some(successor) = &input.spec.successor else { return (NOT_REFERENCED, String::new()) };
             let fate = match inventory.instances.len() {
                 0 => "this pool has no instances, so you can delete it",
+                _ if input.spec.deleting => {
+                    "its instances are removed once the new pool's Nodes are ready, or when you delete their Machines"
+                }
                 _ => "this pool no longer grows, and its instances are removed once the new pool's Nodes are ready",
             };
             let name = &successor.name;

@@ -53,8 +53,8 @@ struct Lane {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Sent {
     pub write: SetWrite,
-    /// A hash of the instances and of all that the request is built from.
-    occasion: u64,
+    /// A hash of the instances and of all that the request is built from. `None` if it is known to be past.
+    occasion: Option<u64>,
     /// How many instances that hash covers.
     listed: usize,
 }
@@ -64,7 +64,7 @@ impl Sent {
         let instances = inventory.instances.values().filter(|_| write.purpose() != Purpose::Model);
         let instances = Vec::from_iter(instances.map(|instance| instance.key()));
         let content = (input.spec.model(), &input.spec.tags, &input.bootstrap_hash);
-        Self { write: write.clone(), listed: instances.len(), occasion: hash((instances, content)) }
+        Self { write: write.clone(), listed: instances.len(), occasion: Some(hash((instances, content))) }
     }
 
     /// Whether this is a growth, and a listing has already shown the set at rest with the new instances.
@@ -146,7 +146,9 @@ impl Writes {
         }
         if matches!(sent.write, SetWrite::DeleteInstances(_)) {
             // The same growth may rightly be wanted again, with the same instances as before.
-            self.lanes.entry(Purpose::Instances).and_modify(|lane| lane.accepted = None);
+            let accepted = self.lanes.values_mut().filter_map(|lane| lane.accepted.as_mut());
+            let running = self.running.values_mut().filter_map(|running| running.sent.as_mut());
+            accepted.chain(running).filter(|it| it.write.added() > 0).for_each(|growth| growth.occasion = None);
         }
         let lane = self.lanes.entry(sent.write.purpose()).or_default();
         lane.backoff.forgive();

@@ -59,6 +59,20 @@ fn one_empty_listing_does_not_end_the_last_sweep() {
 }
 
 #[test]
+fn a_stray_vm_that_is_started_just_before_the_sweep_is_taken_in_and_drained() {
+    let mut world = World::settled(Kind::Placed, 1, 1, 0);
+    world.spec.replicas = Some(0);
+    world.spec.timeouts.resync = Duration::from_hours(1);
+    stop(&mut world, [0]);
+    (world.capi.pool_machines, world.capi.provider_ids) = Default::default();
+    world.restart();
+    world.run(10);
+    (world.azure.vms[0].state, world.azure.vms[0].node) = (State::Running, Some(true));
+    world.settle();
+    assert_eq!(removals(&world), [Reason::ScaleIn]);
+}
+
+#[test]
 fn an_instance_that_azure_no_longer_shows_makes_no_other_a_surplus() {
     for kind in KINDS {
         let mut world = World::settled(kind, 1, 1, 0);
@@ -228,6 +242,72 @@ fn a_pool_that_nothing_refers_to_keeps_its_instances_until_another_has_taken_ove
         world.spec.successor = Some(Successor { has_taken_over: true, ..Successor::default() });
         world.run(10);
         assert!(world.azure.vms.is_empty() && world.capi.pool_machines.is_empty());
+    }
+}
+
+#[test]
+fn a_handover_waits_for_a_pause_and_for_a_protected_machine() {
+    for kind in KINDS {
+        let mut world = World::settled(kind, 3, 1, 0);
+        (world.spec.successor, world.spec.replicas) =
+            (Some(Successor { is_available: true, ..Successor::default() }), None);
+        (world.spec.schedule.is_paused, world.spec.schedule.pause_after) = (true, Some(1));
+        let until = world.now + Duration::from_mins(30);
+        world.machine("1").protected_until = Some(Ok(until));
+        world.run(10);
+        assert_eq!(removals(&world), []);
+        world.spec.schedule.is_paused = false;
+        let held = Wait::Held {
+            hold: Hold::Protected { until: Some(until) },
+            reason: Reason::Superseded,
+            ids: vec!["1".into()],
+        };
+        assert!(world.run(10).waits.contains(&held) && world.ids() == ["1"]);
+        world.run(11);
+        assert_eq!(removals(&world), [Reason::Superseded; 3]);
+    }
+}
+
+#[test]
+fn a_pool_that_is_deleted_in_a_rename_keeps_its_nodes_until_the_new_pool_is_ready() {
+    for kind in KINDS {
+        for end in [Successor { exists: true, is_available: true, ..Successor::default() }, Successor::default()] {
+            let mut world = World::settled(kind, 3, 1, 0);
+            world.spec.successor = Some(Successor { exists: true, ..Successor::default() });
+            world.delete_pool();
+            assert!(world.run(60).waits.contains(&Wait::Successor) && world.available() == 3);
+            world.spec.successor = Some(end);
+            world.settle();
+            assert!(world.capi.pool_is_gone);
+        }
+    }
+}
+
+#[test]
+fn a_spot_pool_that_is_stopped_with_its_regular_base_keeps_all_its_nodes() {
+    let mut world = World::new(Kind::Placed, 5, 1, 0, 0);
+    world.market.is_spot = true;
+    world.market.placement.regular = Some(capvmss_api::RegularShare { base: Some(2), percent_above_base: None });
+    world.settle();
+    stop(&mut world, 0..5);
+    assert!(matches!(&world.run(600).waits[0], Wait::Outage(Outage::MostAreDown(down)) if down.len() == 5));
+    assert_eq!(removals(&world), []);
+}
+
+#[test]
+fn spot_vms_that_were_off_with_their_cluster_get_time_to_start() {
+    for kind in KINDS {
+        let mut world = World::new(kind, 3, 1, 0, 0);
+        world.market.is_spot = true;
+        world.settle();
+        world.azure.vms.iter_mut().for_each(|vm| (vm.state, vm.node) = (State::Evicted, Some(false)));
+        world.capi.workload_is_down = true;
+        world.run(600);
+        world.capi.workload_is_down = false;
+        world.run(2);
+        world.azure.vms.iter_mut().for_each(|vm| (vm.state, vm.node) = (State::Running, Some(true)));
+        world.run(30);
+        assert_eq!((world.azure.made, removals(&world)), (3, vec![]));
     }
 }
 

@@ -64,3 +64,14 @@ fn a_pool_waits_only_while_some_control_plane_machine_is_older() {
     assert!(!waits("v1.34.3", &["v1.34.3"]) && !waits("v1.33.9", &["v1.34.0"]) && !waits("v1.35.0", &[]));
     assert!(versions::differ("v1.34.2", "v1.34.3") && !versions::differ("v1.34.3+rke2r1", "1.34.3"));
 }
+
+#[test]
+fn a_pending_edit_holds_replacements_unless_it_is_ignored_or_its_config_may_not_be_read() {
+    let mut edits = Edits::default();
+    let with_flag = |flag| Observation::new("v1", json!({"flag": flag}), b"data");
+    edits.review(&with_flag("a"), Roll);
+    assert!(!edits.holds_replacements(Roll, true));
+    edits.review(&with_flag("b"), Roll);
+    let held = [(Roll, true), (Roll, false), (Ignore, true)].map(|(policy, may)| edits.holds_replacements(policy, may));
+    assert_eq!(held, [true, false, false]);
+}

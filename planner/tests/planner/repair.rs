@@ -96,4 +96,9 @@ fn the_wait_for_a_node_says_when_it_is_given_up_and_how_to_read_its_boot_log() {
     assert!(message.contains(&format!("pool-1 is replaced unless it joins by {at:.0}; `capvmss logs pool-1`")));
     world.run_until(|world| world.machine("1").phase != MachinePhase::Live);
     assert!((0..30).contains(&world.now.duration_since(at).as_secs()), "{} {at}", world.now);
+    let advice = world
+        .steps
+        .iter()
+        .filter_map(|(_, it)| if let Step::DeleteMachine { reason, .. } = it { Some(reason.advice()) } else { None });
+    assert!(advice.collect::<String>().contains("raise KUBEADM_BOOTSTRAP_TOKEN_TTL"));
 }

@@ -109,3 +109,15 @@ fn a_settled_pool_is_listed_once_in_each_sync_period_whatever_happens_in_kuberne
     }
     assert!((5..=7).contains(&(world.azure.listings - before)), "{}", world.azure.listings - before);
 }
+
+#[test]
+fn a_growth_whose_instances_are_deleted_before_it_is_seen_to_end_is_not_taken_for_undone() {
+    for seconds in (6..30).step_by(2) {
+        let mut world = World::settled(Kind::Uniform, 0, 0, 1);
+        world.spec.replicas = Some(3);
+        world.advance(std::time::Duration::from_secs(seconds), |_| false);
+        world.spec.schedule.rollout_after = Some(world.now);
+        world.run(10);
+        assert_eq!((world.azure.made, world.available()), (6, 3));
+    }
+}

@@ -219,7 +219,8 @@ impl ClusterNetwork<'_> {
     ) {
         // In someone else's group, only what may have been made for this cluster is worth naming.
         let stays = |(id, entry): &&(ResourceId, Resource)| {
-            let is_from_kubernetes = KUBERNETES_TAGS.iter().any(|name| entry.tags().contains_key(*name));
+            let is_from_kubernetes =
+                KUBERNETES_TAGS.iter().any(|name| capvmss_api::tags::find(&entry.tags(), name).is_some());
             !holdings.has(id) && (is_ours || is_from_kubernetes || self.scope.tags.is_of_this_cluster(id, entry))
         };
         let staying: Vec<String> = listed.iter().filter(stays).map(|(id, _)| id.short()).collect();

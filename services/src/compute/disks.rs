@@ -30,17 +30,32 @@ impl Service for Disk {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LiveDisk {
+    managed_by: Option<String>,
+    properties: DiskProperties,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DiskProperties {
+    creation_data: CreationData,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CreationData {
+    create_option: String,
+}
+
 /// The ID of the VM that a disk is attached to.
 pub(crate) fn user_of(disk: &Resource) -> Result<Option<String>, Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct LiveDisk {
-        managed_by: Option<String>,
-    }
     Ok(disk.parse::<LiveDisk>()?.managed_by.filter(|user| !user.is_empty()))
 }
 
-/// A copy of a disk has its tags too.
-pub(crate) fn is_copy(disk: &Resource) -> bool {
-    ["Copy", "Restore", "Import"].contains(&disk.text("/properties/creationData/createOption"))
+/// A copy of a disk has its tags too. One that cannot be read is not known to be an original.
+pub(crate) fn may_be_copy(disk: &Resource) -> bool {
+    let option = disk.parse::<LiveDisk>().map(|disk| disk.properties.creation_data.create_option);
+    option.map_or(true, |option| ["Copy", "Restore", "Import"].contains(&option.as_str()))
 }

@@ -127,4 +127,8 @@ impl LiveVm {
     fn power_states(&self) -> impl Iterator<Item = &str> {
         self.properties.instance_view.statuses.iter().filter_map(|status| status.code.strip_prefix("PowerState/"))
     }
+
+    pub(crate) fn exact_image_version(&self) -> Option<&str> {
+        self.properties.storage_profile.image_reference.exact_version.as_deref().filter(|it| !it.is_empty())
+    }
 }

@@ -217,6 +217,23 @@ impl LiveSet {
     pub(super) fn is_flexible(&self) -> bool {
         self.properties.orchestration_mode.eq_ignore_ascii_case("Flexible")
     }
+
+    /// Whether it has data disks, a termination notice or an identity of its own, all of which a PUT can take away.
+    pub(crate) fn has_removable_parts(&self) -> bool {
+        let has_notice = |it: &SetProfile| {
+            it.scheduled_events_profile
+                .terminate_notification_profile
+                .as_ref()
+                .is_some_and(|it| it.enable == Some(true))
+        };
+        self.identity.type_.contains(super::profile::SYSTEM_IDENTITY)
+            || self.profile().is_some_and(|it| !it.storage_profile.data_disks.is_empty() || has_notice(it))
+    }
+
+    pub(crate) fn has_trusted_launch(&self) -> bool {
+        let type_ = self.profile().and_then(|profile| profile.security_profile.security_type.as_ref());
+        matches!(type_, Some(models::security_profile::SecurityType::TrustedLaunch))
+    }
 }
 
 impl<T: Default> Named<T> {

@@ -39,7 +39,7 @@ impl Type {
     fn is_spared(self, resource: &Resource) -> Result<bool, Error> {
         Ok(match self {
             Self::Vm => false,
-            Self::Disk => disks::user_of(resource)?.is_some() || disks::is_copy(resource),
+            Self::Disk => disks::user_of(resource)?.is_some() || disks::may_be_copy(resource),
             Self::Interface => !resource.parse::<Listed>()?.properties.virtual_machine.id.is_empty(),
             Self::PublicIp => !resource.parse::<Listed>()?.properties.ip_configuration.id.is_empty(),
         })

@@ -30,8 +30,8 @@ pub struct Azure {
     pub fault: Option<Fault>,
     /// A wrong answer to every read, until this time.
     pub lie: Option<(Lie, Timestamp)>,
-    /// Since when every listing has hidden the VMs.
-    pub hidden_since: Option<Timestamp>,
+    /// The first and the last of the latest listings, if they have all hidden the VMs.
+    pub hidden: Option<(Timestamp, Timestamp)>,
     /// How many VMs fit the subnet.
     pub addresses: Option<u32>,
     pub sold_out: Vec<&'static str>,

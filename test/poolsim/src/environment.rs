@@ -285,7 +285,8 @@ impl Environment for World {
     async fn list(&mut self) -> Result<Listing, Error> {
         self.azure.read_error()?;
         self.azure.listings += 1;
-        self.azure.hidden_since = self.azure.hides_vms().then(|| self.azure.hidden_since.unwrap_or(self.now));
+        let first = self.azure.hidden.map_or(self.now, |(first, _)| first);
+        self.azure.hidden = self.azure.hides_vms().then_some((first, self.now));
         let set = self.azure.set.clone().filter(|_| !matches!(self.azure.lie, Some((Lie::NoGroup, _))));
         (self.controller.live, self.controller.has_listed) = (set.clone(), true);
         let listed = self.azure.vms.iter().filter(|vm| vm.listed_from <= self.now && !self.azure.hides_vms());

@@ -51,6 +51,10 @@ impl World {
         self.spec.schedule.pause_after.is_some_and(|count| self.staying().filter(is_up_to_date).count() as u32 >= count)
     }
 
+    fn is_past_canaries(&self, vm: &Vm) -> bool {
+        self.due(vm, self.now).is_some_and(Reason::is_rollout) && self.has_enough_canaries(self.now)
+    }
+
     /// For the removal of a VM whose Node is ready.
     pub(super) fn judge_holds(&mut self, vm: &Vm, reason: Reason, is_surplus: bool) {
         let is_planned = reason.is_rollout() || reason.is_routine();
@@ -67,7 +71,23 @@ impl World {
         let counts = |it: &&Vm| it.node == Some(true) && (is_old(it) || it.joins_at + self.spec.min_ready <= self.now);
         let floor = self.replicas().saturating_sub(self.spec.max_unavailable);
         let has_soaked = self.staying().filter(counts).count() as u32 > floor;
-        self.require(!reason.is_rollout() || !self.is_calm || has_soaked, "a Node that soaks stands in for none");
+        let is_spare = is_surplus && self.now < vm.joins_at + self.spec.min_ready;
+        let is_judged = self.is_calm && !is_spare && (reason.is_rollout() || reason == Reason::Expired);
+        self.require(!is_judged || has_soaked, "a Node that soaks stands in for none");
+
+        let is_past_canaries = self.is_past_canaries(vm) && reason.is_rollout() && !self.is_marked(vm);
+        self.require(!is_past_canaries || is_surplus || !self.is_calm, "a rollout stops at its canaries");
+    }
+
+    /// After the pass that has removed this VM, since those of one pass go side by side.
+    pub(super) fn judge_expiry(&mut self, vm: &Vm) {
+        let has_only_expired = |it: &Vm| self.due(it, self.now).is_none_or(|due| due == Reason::Expired);
+        let goes_first = |it: &Vm| {
+            let is_like = it.priority == vm.priority && it.node == vm.node;
+            it.created < vm.created && is_like && self.is_untroubled(it) && !self.is_protected(it, self.now)
+        };
+        let is_by_age = self.is_calm && self.staying().all(has_only_expired);
+        self.require(!is_by_age || !self.staying().any(goes_first), "the oldest expires first");
     }
 
     pub(super) fn judge_surge(&mut self, step: &Step) {
@@ -86,7 +106,8 @@ impl World {
             } else {
                 Reason::Rebalance
             });
-            !self.is_untroubled(vm) || !(self.is_closed(reason, self.now) || self.is_protected(vm, self.now))
+            let is_held = self.is_closed(reason, self.now) || self.is_past_canaries(vm);
+            !self.is_untroubled(vm) || !(is_held || self.is_protected(vm, self.now))
         };
         let has_cause = self.staying().any(may_go) || self.planned_size() as usize > self.ids().len();
         self.require(has_cause, "a closed gate starts no surge");

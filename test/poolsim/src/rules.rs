@@ -2,9 +2,10 @@
 
 use capvmss_api::conditions::reason;
 use capvmss_api::launch::Stage;
+use capvmss_api::market::Priority;
 use capvmss_planner::pool::*;
 
-use super::azure::{State, Vm};
+use super::azure::{Lie, State, Vm};
 use super::environment::Interrupted;
 use super::{BIGGER, SIZES, TICK, World};
 
@@ -28,7 +29,7 @@ impl World {
 
     /// Two wrong answers in a row are a 404 that lasts, and only a ready Node outranks that.
     fn seems_gone(&self, vm: &Vm) -> bool {
-        let has_lasted = self.azure.hidden_since.is_some_and(|it| it + self.spec.timeouts.confirmation <= self.now);
+        let has_lasted = self.azure.hidden.is_some_and(|(first, last)| first + self.spec.timeouts.confirmation <= last);
         has_lasted && vm.node != Some(true)
     }
 
@@ -96,8 +97,9 @@ impl World {
     pub(super) fn judge_pass(&mut self, pass: &Pass<Interrupted>, memory: &Memory) {
         let (plan, azure) = (&pass.plan, &self.azure);
         let sees_all = self.controller.has_listed && !azure.reads_lag && azure.lie.is_none() && !self.capi.cache_lags;
-        let awaits_sweep =
-            |vm: &Vm| vm.node.is_none() && vm.state != State::Running && !self.capi.pool_machines.contains_key(&vm.id);
+        let awaits_sweep = |vm: &Vm| {
+            vm.node != Some(true) && vm.state != State::Running && !self.capi.pool_machines.contains_key(&vm.id)
+        };
         let has_orphan = self.spec.kind == Kind::Placed && azure.vms.iter().any(awaits_sweep);
         let is_trying = !plan.trials.is_empty() || plan.steps.iter().any(|step| matches!(step, Step::TryReturns(_)));
         let is_silent = self.judges_silence
@@ -118,6 +120,11 @@ impl World {
             ),
         ];
         rules.into_iter().for_each(|(holds, rule)| self.require(holds, rule));
+        for step in &plan.steps {
+            if let Step::DeleteMachine { id, reason: Reason::Expired } = step {
+                self.azure.vm(id).cloned().iter().for_each(|vm| self.judge_expiry(vm));
+            }
+        }
     }
 
     /// Before the step is carried out.
@@ -170,14 +177,14 @@ impl World {
         self.require(self.controller.has_listed, "the set is written only after a fresh listing");
         let is_create = matches!(write, SetWrite::Create { .. } | SetWrite::CreateWithoutProfile);
         // A wrong 404 for a set that the pool has never seen cannot be told from a create that had no effect.
-        let is_excused = is_create && self.azure.hides_vms() && !self.capi.set_has_existed;
+        let is_excused = is_create && matches!(self.azure.lie, Some((Lie::NoGroup, _))) && !self.capi.set_has_existed;
         self.require(is_create == self.azure.set.is_none() || is_excused, "only a missing set is created");
         let has_machine =
             |(id, object): (&String, &PoolMachine)| object.machine.is_some() && self.azure.vm(id).is_none();
         let name_is_in_use = self.capi.pool_machines.iter().any(has_machine)
             || self.capi.strays.keys().any(|id| self.azure.vm(id).is_none());
         let may_reuse_name = self.spec.kind == Kind::Uniform && write.added() > 0 && name_is_in_use;
-        self.require(!may_reuse_name || !self.is_calm, "no name comes back while its old Machine exists");
+        self.require(!may_reuse_name, "no name comes back while its old Machine exists");
         match write {
             SetWrite::Create { capacity } => self.require(*capacity <= self.replicas(), "growth stays within maxSurge"),
             SetWrite::Grow { capacity, replacing, .. } => {
@@ -240,9 +247,11 @@ impl World {
         let is_replaced = set.replacing.unconfirmed.is_none() && set.replacing.instances.contains(&vm.vm_id[..8]);
         self.require(!self.spec.scaled_outside || is_replaced, "an autoscaler's instance goes only once replaced");
         let joined = Vec::from_iter(self.staying().filter(|it| self.machine_of(it).is_some_and(|it| it.has_node)));
-        let stopped = joined.iter().filter(|it| it.state == State::Stopped).count();
-        let is_outage = (stopped >= 2 && 2 * stopped > joined.len()) || self.capi.workload_is_down;
-        let is_repair = matches!(reason, Reason::Unhealthy(it) if it != UnhealthyReason::Evicted) && machine.has_node;
+        let stopped = Vec::from_iter(joined.iter().filter(|it| it.state == State::Stopped));
+        // A spot VM that is stopped cannot be told from one that is evicted.
+        let regular = stopped.iter().filter(|it| it.priority == Priority::Regular).count();
+        let is_outage = (regular >= 2 && 2 * stopped.len() > joined.len()) || self.capi.workload_is_down;
+        let is_repair = matches!(reason, Reason::Unhealthy(_)) && machine.has_node;
         self.require(!(is_outage && is_repair) || self.azure.lie.is_some(), "an outage is not repaired");
         let is_excused = self.seems_gone(&vm);
         self.require(reason != Reason::VmDeleted || is_excused, "a VM that exists is not taken for deleted");

@@ -9,7 +9,7 @@ use capvmss_api::market::Priority;
 use super::{Reason, UnhealthyReason};
 use crate::backoff::hash;
 use crate::pool::instance::{Member, VmState};
-use crate::pool::{Input, Kind, MachinePhase, NodeHealth, Step, count};
+use crate::pool::{Input, Kind, MachinePhase, NodeHealth, Step, Successor, count};
 
 /// A removal that the gate has let through. Only this file can make one.
 pub struct Removal<'a> {
@@ -33,14 +33,19 @@ impl Removal<'_> {
 /// The removals that no budget can prevent: the VM is going or gone, or the whole pool is.
 pub fn unavoidable<'a>(input: &'a Input, members: &'a [Member]) -> impl Iterator<Item = Removal<'a>> {
     let spec = &input.spec;
-    let is_superseded = spec.successor.as_ref().is_some_and(|it| it.is_available || it.has_taken_over);
+    // Cluster API deletes the old Nodes once the successor has taken over, and so nothing can hold them then.
+    let is_superseded = |member: &Member| {
+        let may_drain = |it: &Successor| it.is_available && member.hold_on_handover(input).is_none();
+        spec.successor.as_ref().is_some_and(|it| it.has_taken_over || may_drain(it))
+    };
     let only_priority = input.offerings.as_ref().and_then(|it| it.candidates.first()).map(|only| only.priority);
     members.iter().filter_map(move |member| {
         member.machine().or(member.stray_machine.as_ref()).filter(|machine| machine.phase == MachinePhase::Live)?;
         let priority = if spec.kind == Kind::Placed { Some(member.offering.priority) } else { only_priority };
         let reason = match member.is_staying() {
+            true if spec.deleting && spec.awaits_successor() => return None,
             _ if spec.deleting => Reason::PoolDeleted,
-            true if is_superseded => Reason::Superseded,
+            true if is_superseded(member) => Reason::Superseded,
             true => return None,
             false if spec.scaled_outside => Reason::ScaleIn,
             false if priority == Some(Priority::Spot) => Reason::Unhealthy(UnhealthyReason::Evicted),
@@ -94,16 +99,28 @@ pub fn admit<'a>(input: &Input, replicas: u32, members: &'a [Member], can_replac
             [first(&left, &|it| it.is_marked() && is_free(it)), first(&left, &is_dead)]
         } else {
             let replaced = first(&left, &needs_replacement).filter(|_| can_replace || scaling_in || replicas == 0);
-            [replaced, first(&left, &|member| has_surplus && !needs_replacement(member) && is_free(member))]
+            // If the old ones must stay until the new ones have proved themselves, a scale-in takes new ones.
+            let is_unproven = |it: &Member| it.is_ready() && (it.is_soaking() || !it.can_take_pods());
+            let is_spare = |it: &Member| !needs_replacement(it) && (has_surplus || (scaling_in && is_unproven(it)));
+            [replaced, first(&left, &|member| is_spare(member) && is_free(member))]
+        };
+        let is_spare_for_return = |member: &Member| {
+            let keeps_share = !member.is_regular() || count(&|it| it.is_regular() && it.is_ready()) > regular as usize;
+            left.len() > replicas && keeps_share
         };
         let may_go = |member: &Member| match member.health() {
             NodeHealth::NotReady => true,
+            // A return only saves money, so it costs the pool neither an instance nor its regular share.
+            _ if member.replacement == Some(Reason::Return) && !is_spare_for_return(member) => false,
             // An autoscaler drains a Node before it marks it, so that Node carries no load.
             NodeHealth::Ready if member.is_marked() && is_above_replicas => true,
             // A new Node stands in for nothing while it soaks, nor for one that takes Pods if it takes none.
             NodeHealth::Ready if needs_replacement(member) => {
                 let is_poor = |it: &Member| it.is_soaking() || (member.can_take_pods() && !it.can_take_pods());
                 ready > floor + count(&|it| it.is_ready() && !needs_replacement(it) && is_poor(it))
+            }
+            NodeHealth::Ready if member.is_available() && member.can_take_pods() => {
+                count(&Member::is_available) > floor
             }
             NodeHealth::Ready => ready > floor,
             // Without evidence that other Nodes carry the load, only a lower replica count removes an instance, and
@@ -150,7 +167,7 @@ fn by_policy<'a>(input: &Input, members: &'a [Member]) -> Vec<&'a Member> {
 }
 
 /// The index of the eligible member to remove first: the least healthy, then a marked one, then one that the `regular`
-/// share can spare, then one that carries less, then the oldest if all have expired, then one of the fullest zone, then
+/// share can spare, then one that carries less, then the oldest among expired ones, then one of the fullest zone, then
 /// one that is due or on the furthest fallback, and then by the delete policy.
 fn first(left: &[&Member], regular: u32, is_eligible: &dyn Fn(&Member) -> bool) -> Option<usize> {
     let regular_among = |test: fn(&Member) -> bool| count(left.iter().filter(|it| it.is_regular() && test(it)));
@@ -168,7 +185,7 @@ fn first(left: &[&Member], regular: u32, is_eligible: &dyn Fn(&Member) -> bool) 
         (
             (member.health(), !member.is_marked(), is_needed(member)),
             (member.can_take_pods(), !member.is_soaking(), !is_adopted),
-            all_have_expired.then_some(member.created),
+            (all_have_expired || member.replacement == Some(Reason::Expired)).then_some(member.created),
             Reverse((zone_size, member.due.is_some(), frees_unit, member.fallback_rank)),
         )
     };

@@ -71,6 +71,13 @@ impl Member {
         until.is_none_or(|until| now < until).then_some(Hold::Protected { until })
     }
 
+    /// What keeps this instance once its pool's successor is ready. Pointing a MachinePool at another pool is an edit.
+    pub(in crate::pool) fn hold_on_handover(&self, input: &Input) -> Option<Hold> {
+        // All the successor's Nodes are ready by then, so there is no canary to stop at.
+        let pool = PoolHolds { canary: None, ..PoolHolds::of(input, &[]) };
+        self.protection(input.now).or(pool.on(Reason::Outdated))
+    }
+
     /// What keeps this instance from being repaired. One that has only drifted works, and so a protection counts.
     pub(in crate::pool) fn repair_hold(&self, reason: UnhealthyReason, now: Timestamp) -> Option<Hold> {
         let protection =

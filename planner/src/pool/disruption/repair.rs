@@ -135,9 +135,9 @@ impl Repairs {
     /// When the instance can be given up at the earliest, unless it has been.
     pub fn time_of(&self, spec: &Spec, member: &Member) -> Option<Timestamp> {
         let timer = self.timer(member).filter(|timer| !timer.given_up)?;
-        // After an outage, a health check's marks stay until the Nodes have booted.
-        let recovered = self.recovered_at.filter(|_| timer.reason != UnhealthyReason::Evicted);
-        let end_of_recovery = recovered.map(|time| after(time, spec.timeouts.repair_grace));
+        // After an outage, a health check's marks stay until the Nodes have booted, and a spot VM that someone is
+        // about to start looks evicted.
+        let end_of_recovery = self.recovered_at.map(|time| after(time, spec.timeouts.repair_grace));
         Some(timer.end_of_grace(spec)).max(end_of_recovery).max(self.backoff_for(spec, member))
     }
 

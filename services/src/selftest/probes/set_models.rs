@@ -6,13 +6,12 @@ use serde_json::json;
 use super::{is_refused, undecided};
 use crate::arm::{Error, Method};
 use crate::compute::scalesets::Change;
-use crate::compute::{API_VERSION, disks};
+use crate::compute::{API_VERSION, LiveSet, disks};
 use crate::selftest::lives::data_disk;
 use crate::selftest::test_set::{SetKind, TestSet};
 use crate::selftest::{Finding, Lab};
 
 const MODEL_LIMIT: u32 = 10;
-const PROFILE: &str = "/properties/virtualMachineProfile";
 
 /// Ubuntu comes in both generations, and the second can use Trusted Launch. These sets never get an instance.
 fn ubuntu(sku: &str) -> Option<Image> {
@@ -34,10 +33,7 @@ pub async fn empty_values_are_ignored(lab: &Lab<'_>) -> Finding {
     let dropped_identities = set.model.profile.identities().into_iter().collect();
     set.model = crate::compute::scalesets::Model { dropped_identities, ..plain };
     set.send_model().await?;
-    let live = body(lab, &set).await?;
-    Ok(!live.items(&format!("{PROFILE}/storageProfile/dataDisks")).is_empty()
-        || live.at(&format!("{PROFILE}/scheduledEventsProfile/terminateNotificationProfile/enable")) == true
-        || live.text("/identity/type").contains("SystemAssigned"))
+    Ok(body(lab, &set).await?.parse::<LiveSet>()?.has_removable_parts())
 }
 
 pub async fn features_are_fixed(lab: &Lab<'_>) -> Finding {
@@ -75,7 +71,7 @@ pub async fn trusted_launch_is_default(lab: &Lab<'_>) -> Finding {
     let mut set = lab.set("trusted", SetKind::Uniform);
     set.model.profile.vm.image = ubuntu("server");
     set.create(0).await?;
-    Ok(body(lab, &set).await?.text(&format!("{PROFILE}/securityProfile/securityType")) == "TrustedLaunch")
+    Ok(body(lab, &set).await?.parse::<LiveSet>()?.has_trusted_launch())
 }
 
 pub async fn upgrade_detaches_volumes(lab: &Lab<'_>) -> Finding {

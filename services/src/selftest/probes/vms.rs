@@ -30,7 +30,7 @@ pub async fn galleries_omit_exact_version(lab: &Lab<'_>) -> Finding {
     }
     let machine = lab.machine("version", MachineRole::PoolInstance);
     lab.make_machine(&machine).await?;
-    Ok(lab.make(&machine.vm(None)).await?.text("/properties/storageProfile/imageReference/exactVersion").is_empty())
+    Ok(lab.make(&machine.vm(None)).await?.parse::<crate::compute::LiveVm>()?.exact_image_version().is_none())
 }
 
 pub async fn flexible_ones_need_outbound(lab: &Lab<'_>) -> Finding {

@@ -25,6 +25,11 @@ fn leads_out(world: &World, address: &Value) -> bool {
     };
     address["publicIPAddress"].is_object()
         || subnet["natGateway"].is_object()
-        || routes.iter().any(|route| route["properties"]["addressPrefix"] == "0.0.0.0/0")
+        || routes.iter().map(|route| &route["properties"]).any(is_default_route_to_a_device)
         || address["loadBalancerBackendAddressPools"].items().iter().any(|pool| has_outbound_rule(pool["id"].text()))
+}
+
+fn is_default_route_to_a_device(route: &Value) -> bool {
+    let devices = ["VirtualAppliance", "VirtualNetworkGateway"];
+    route["addressPrefix"] == "0.0.0.0/0" && devices.contains(&route["nextHopType"].text())
 }

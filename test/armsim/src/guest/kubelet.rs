@@ -210,7 +210,11 @@ impl Kubelet {
     pub async fn inspect(&self, event: &VmEvent) -> Result<Option<NodeState>> {
         let Some(node) = self.find_node(&event.node_name, &event.provider_id).await? else { return Ok(None) };
         let path = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", event.node_name);
-        let pods = self.admin(Method::GET, &path, None).await?.1["items"].items().len();
+        // A kubelet that is off cannot end an evicted Pod, and a drain does not wait for it.
+        let is_ready = |it: &Value| it["type"] == "Ready" && it["status"] == "True";
+        let is_on = node["status"]["conditions"].items().iter().any(is_ready);
+        let runs = |pod: &&Value| is_on || pod["metadata"]["deletionTimestamp"].is_null();
+        let pods = self.admin(Method::GET, &path, None).await?.1["items"].items().iter().filter(runs).count();
         Ok(Some(NodeState { cordoned: node["spec"]["unschedulable"] == true, pods }))
     }
 }

@@ -1,5 +1,6 @@
 //! Changes to a scale set that do not come from its pool's own spec.
 
+use crate::accidents::make;
 use crate::placed::placed;
 use crate::support::*;
 
@@ -31,8 +32,14 @@ async fn a_changed_model_is_put_right_its_instances_are_replaced_and_what_others
         let balancer = format!("{}-public-lb", cluster.name);
         let balancer_id = cluster.resource(&balancer)["id"].take();
         let pools = json!([{"id": format!("{}/backendAddressPools/{balancer}-backendPool", text(&balancer_id))}]);
+        let applications = make(cluster, &cluster.name, "applicationSecurityGroups/web", json!({})).await?;
+        let security_group = json!({"id": cluster.resource(&format!("/{}-node-nsg", cluster.name))["id"]});
+        let interface = FIRST_ADDRESS.trim_end_matches("/ipConfigurations/0/properties");
         change_in_azure(cluster, "PUT", |set| {
-            set.pointer_mut(FIRST_ADDRESS).unwrap()["loadBalancerBackendAddressPools"] = pools.clone();
+            let attached =
+                json!({"loadBalancerBackendAddressPools": pools, "applicationSecurityGroups": [{"id": applications}]});
+            e2e::merge(set.pointer_mut(FIRST_ADDRESS).unwrap(), &attached);
+            set.pointer_mut(interface).unwrap()["networkSecurityGroup"] = security_group.clone();
             with_profile(set, "networkProfile")
         })?;
         listings(cluster, 3).await?;
@@ -83,6 +90,7 @@ async fn a_changed_model_is_put_right_its_instances_are_replaced_and_what_others
         cluster.until("the image is put back", is_right).await?;
         cluster.settled(2).await?;
         assert_eq!(vm_ids(cluster), vms);
+        assert_eq!(cluster.scale_set().pointer(interface).unwrap()["networkSecurityGroup"], security_group);
         assert_mentions(&events(cluster, "Repairing").await?.concat(), &["changed in Azure"]);
         Ok(())
     })

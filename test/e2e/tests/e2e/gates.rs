@@ -55,6 +55,8 @@ pub async fn mistakes_in_new_objects_fail_the_plan(cluster: &Cluster<'_>, manife
     let mut elsewhere = replacing(&misspelt, "\"namespace\":\"default\"", "\"namespace\":\"new\"")?;
     elsewhere.0.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new"}}));
     expect(cluster, &elsewhere, &[], 1, &["unknown field \"spec.replica\""]).await?;
+    let newer = edited(manifests, "AzureMachinePool", json!({"template": {"vmSize": "Standard_D2s_v6"}}));
+    expect(cluster, &newer, &[], 1, &["spec.template.vmSize", "the image is of generation 1"]).await?;
     let secret = replacing(manifests, "test-control-plane-azure-json", "test-controlplane-azure-json")?;
     expect(cluster, &secret, &[], 1, &["nothing would make it; did you mean test-control-plane-azure-json?"]).await
 }

@@ -92,14 +92,18 @@ async fn what_cannot_boot_is_refused_before_any_write_and_a_running_pool_is_only
 async fn placement_passes_over_sizes_that_cannot_boot_by_the_image_or_else_by_one_refusal() -> Result<()> {
     let (sandbox, (id, unreadable)) = (start().await?, own_image("old"));
     sandbox.armsim().seed_image(Image::new(&id));
-    sandbox.armsim().add_fault(Fault::error("GET", "/galleries/g/", 403, "AuthorizationFailed", "No."));
+    sandbox.armsim().add_fault(Fault::error("GET", "/galleries/g/images/old", 403, "AuthorizationFailed", "No."));
     let spec = |image: Value| {
         json!({"template": {"vmSize": "Standard_D2s_v6", "image": image},
             "placement": {"vmSizes": ["Standard_D4s_v6", "Standard_D2ds_v6", "Standard_D2s_v5"]}})
     };
     let knowing = placed(&sandbox, "knowing", 1, &[], spec(Value::Null)).await?;
     let learning = placed(&sandbox, "learning", 1, &[], spec(unreadable)).await?;
-    tokio::try_join!(knowing.settled(1), learning.settled(1))?;
+    let (id, image) = own_image("modern");
+    sandbox.armsim().seed_image(Image::modern(&id));
+    let modern = placed(&sandbox, "modern", 1, &[], spec(image)).await?;
+    tokio::try_join!(knowing.settled(1), learning.settled(1), modern.settled(1))?;
+    assert_eq!(sizes_asked_for(&modern), ["Standard_D2s_v6"]);
     assert_eq!(sizes_asked_for(&knowing), ["Standard_D2s_v5"]);
     assert_eq!(sizes_asked_for(&learning), ["Standard_D2s_v6", "Standard_D2s_v5"]);
     let dropped = knowing.reason("AzureMachinePool", &knowing.pool, "SizesUsable", "VMSizeCannotBootImage").await?;

@@ -86,9 +86,15 @@ async fn a_flexible_pool_without_surge_scales_says_why_it_cannot_roll_and_warns_
     let warning = cluster.reason("AzureMachinePool", &cluster.pool, "OutboundAccess", "NoOutboundAccess").await?;
     assert_mentions(&warning, &["subnet closed", "NAT gateway"]);
     let mut table = cluster.resource("/test-node-routetable");
-    table["properties"]["routes"] = json!([{"name": "firewall",
-        "properties": {"addressPrefix": "0.0.0.0/0", "nextHopType": "VirtualAppliance", "nextHopIpAddress": "10.9.0.4"}}]);
-    sandbox.armsim().outside("PUT", &format!("{}?api-version=2024-03-01", text(&table["id"])), Some(&table))?;
+    let mut route_to = |mut hop: Value| {
+        hop["addressPrefix"] = json!("0.0.0.0/0");
+        table["properties"]["routes"] = json!([{"name": "default", "properties": hop}]);
+        sandbox.armsim().outside("PUT", &format!("{}?api-version=2024-03-01", text(&table["id"])), Some(&table))
+    };
+    route_to(json!({"nextHopType": "None"}))?;
+    reads(&cluster, "/subnets/closed", 3).await?;
+    assert_eq!(condition(&cluster.azure_pool().await?, "OutboundAccess")["reason"], "NoOutboundAccess");
+    route_to(json!({"nextHopType": "VirtualAppliance", "nextHopIpAddress": "10.9.0.4"}))?;
     let is_gone = async || Ok(condition(&cluster.azure_pool().await?, "OutboundAccess").is_null());
     cluster.until("the warning is gone", is_gone).await?;
     assert_eq!(events(&cluster, "NoOutboundAccess").await?, [warning]);
@@ -132,4 +138,18 @@ async fn a_name_that_is_too_long_stops_a_new_flexible_pool_and_not_one_that_has_
     sandbox.armsim().outside("PUT", &format!("{}?{}", made.path.replace("short", long), made.query), Some(&body))?;
     sandbox.restart_manager(&[]).await?;
     cluster.pool_reason("Ready").await.map(drop)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pool_is_made_and_rolled_in_its_clusters_edge_zone() -> Result<()> {
+    let (sandbox, edge_zone) = (start().await?, json!({"name": "losangeles", "type": "EdgeZone"}));
+    let cluster = &running_with(&sandbox, 1, |manifests| {
+        manifests.edit("AzureCluster", &json!({"spec": {"extendedLocation": edge_zone}}));
+    })
+    .await?;
+    let old = vm_ids(cluster);
+    cluster.edit_pool(json!({"template": {"osDisk": {"diskSizeGB": 65}}})).await?;
+    replaced(cluster, &old, 1).await?;
+    assert_eq!(cluster.scale_set()["extendedLocation"], edge_zone);
+    Ok(())
 }

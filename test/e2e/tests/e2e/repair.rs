@@ -107,11 +107,10 @@ async fn a_scale_up_that_partly_fails_keeps_what_it_got() -> Result<()> {
 async fn machines_that_a_health_check_marks_are_drained_and_replaced_within_the_pools_drain_timeout() -> Result<()> {
     let sandbox = start().await?;
     let cluster = &running(&sandbox, 2).await?;
-    let selector = json!({"matchLabels": {"cluster.x-k8s.io/pool-name": cluster.pool}});
-    let spec = json!({"clusterName": cluster.name, "selector": selector});
-    let check = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineHealthCheck",
-            "metadata": {"name": cluster.name}, "spec": spec});
-    cluster.objects.create(&check).await?;
+    // The template's own check does the marking.
+    let check = cluster.objects.get("MachineHealthCheck", &cluster.pool).await?;
+    let unready = items(&check["spec"]["checks"]["unhealthyNodeConditions"]).iter().filter(|it| it["type"] == "Ready");
+    assert_eq!(unready.map(|it| text(&it["status"])).collect::<Vec<_>>(), ["Unknown", "False"]);
     cluster.run_pods().await?;
     let old = vm_ids(cluster);
     for machine in cluster.machines().await? {

@@ -25,6 +25,13 @@ async fn the_templates_open_no_ssh_and_give_workers_no_password_and_no_role_on_t
         ids.iter().filter_map(|id| Some(id.split_once("/providers/Microsoft.Authorization")?.0)).collect();
     scopes.sort_unstable();
     assert_eq!(scopes, [group_id("nets"), group_id("test")]);
+
+    // The Go provider wrote this into the spec as its default.
+    assert_eq!(events(cluster, "BroadRoleAssignment").await?, [""; 0]);
+    let scope = format!("/subscriptions/{}/", sandbox::SUBSCRIPTION_ID);
+    cluster.edit_pool(json!({"systemAssignedIdentityRole": {"scope": scope}})).await?;
+    let is_warned = async || Ok(events(cluster, "BroadRoleAssignment").await?.concat().contains("whole subscription"));
+    cluster.until("a Warning names the broad role", is_warned).await?;
     Ok(())
 }
 

@@ -135,19 +135,27 @@ async fn an_instance_whose_node_is_deleted_is_replaced_with_an_event_and_a_metri
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_pool_takes_the_addresses_that_its_subnet_has() -> Result<()> {
-    let sandbox = Sandbox::borrow(restless()).await?;
+    let sandbox = start().await?;
     // Azure keeps five of the eight.
     let subnets = json!([{"name": "small", "role": "node", "cidrBlocks": ["10.1.0.0/29"]}]);
     let small = |all: &mut Manifests| all.edit("AzureCluster", &json!({"spec": {"networkSpec": {"subnets": subnets}}}));
-    in_both_modes(&sandbox, 1, small, async |cluster| {
+    let grow = async |cluster: &Cluster| {
         cluster.scale(9).await?;
         let has_three = async || Ok(cluster.azure_pool().await?["status"]["readyReplicas"] == 3);
         cluster.until("the pool has what fits", has_three).await?;
         cluster.pool_reason("SubnetIsFull").await?;
         assert_eq!(cluster.events(VmEventKind::Created).len(), 3);
         Ok(())
-    })
-    .await
+    };
+    let with_placement = async {
+        let cluster = Cluster::new(&sandbox, "default", "placed");
+        let mut manifests = cluster.flavor("placement", 1).await?;
+        small(&mut manifests);
+        cluster.apply(&manifests).await?;
+        cluster.settled(1).await?;
+        grow(&cluster).await
+    };
+    tokio::try_join!(in_both_modes(&sandbox, 1, small, grow), with_placement).map(drop)
 }
 
 #[tokio::test(flavor = "multi_thread")]

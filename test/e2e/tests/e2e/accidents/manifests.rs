@@ -3,6 +3,7 @@
 use super::*;
 
 const KINDS: [&str; 2] = ["AzureCluster", "AzureMachinePool"];
+const OTHER_KINDS: [&str; 3] = ["Cluster", "KubeadmConfig", "MachinePool"];
 
 #[tokio::test(flavor = "multi_thread")]
 async fn replacing_objects_with_their_unchanged_manifests_changes_nothing_even_if_the_status_is_lost() -> Result<()> {
@@ -11,7 +12,7 @@ async fn replacing_objects_with_their_unchanged_manifests_changes_nothing_even_i
     let first = sandbox.armsim().writes().len();
     for loses_status in [false, true] {
         sandbox.kill_manager();
-        replace(&sandbox, &manifests, &KINDS).await?;
+        replace(&sandbox, &manifests, &[&KINDS[..], &OTHER_KINDS].concat()).await?;
         for object in manifests.0.iter().filter(|it| loses_status && KINDS.contains(&text(&it["kind"]))) {
             pools[0].objects.patch_status(text(&object["kind"]), name(object), Value::Null).await?;
         }
@@ -103,5 +104,27 @@ async fn a_machine_pool_that_is_pointed_at_another_pool_loses_no_node_undrained(
     assert!(deleted.len() == 2 && deleted.iter().all(|it| it.time > joined[2].time), "{deleted:?}");
     new.delete().await?;
     assert!(resource_ids(&sandbox).iter().all(|id| !id.contains("/test")));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pool_that_is_renamed_and_pruned_in_one_sync_keeps_its_nodes_until_the_new_ones_are_ready() -> Result<()> {
+    let sandbox = Sandbox::borrow(restless()).await?;
+    let old = &running(&sandbox, 1).await?;
+    let [mut next, _] = extra_pool(old, "test-next", 0);
+    let size = std::mem::replace(&mut next["spec"]["template"]["vmSize"], json!("Standard_Mistyped"));
+    old.objects.create(&next).await?;
+    let reference = json!({"template": {"spec": {"infrastructureRef": {"name": "test-next"}}}});
+    old.objects.patch("MachinePool", &old.pool, json!({"spec": reference})).await?;
+    old.objects.delete("AzureMachinePool", &old.pool).await?;
+    says(old, "its instances are removed once the new pool's Nodes are ready, or").await?;
+    assert!(old.machines().await?[0]["metadata"]["deletionTimestamp"].is_null());
+
+    let mut new = Cluster::new(&sandbox, "default", "test").with_pool("test-next", "test-next");
+    new.pool = old.pool.clone();
+    new.edit_pool(json!({"template": {"vmSize": size}})).await?;
+    is_gone(&new, "AzureMachinePool", &old.azure_pool).await?;
+    new.settled(1).await?;
+    assert!(new.events(VmEventKind::Joined)[0].time < old.events(VmEventKind::DeleteAccepted)[0].time);
     Ok(())
 }

@@ -72,7 +72,7 @@ async fn restore_elsewhere_and_delete(cluster: &Cluster<'_>, namespace: &str) ->
 }
 
 /// Makes a network resource as a person would, and its group if need be. Returns its ID.
-async fn make(cluster: &Cluster<'_>, group: &str, path: &str, properties: Value) -> Result<String> {
+pub async fn make(cluster: &Cluster<'_>, group: &str, path: &str, properties: Value) -> Result<String> {
     let (azure, group) = (cluster.sandbox.armsim(), group_id(group));
     if azure.resource(&group).is_none() {
         azure.outside("PUT", &format!("{group}?api-version=2021-04-01"), Some(&json!({"location": "eastus"})))?;

@@ -10,12 +10,25 @@ use super::*;
 const WORKERS: usize = 2;
 const ACTS: usize = 5;
 const RESTORED_KINDS: [&str; 4] = ["AzureCluster", "AzureMachine", "AzureMachineTemplate", "AzureMachinePool"];
+const PAUSED_KINDS: [&str; 9] = [
+    "Cluster",
+    "MachinePool",
+    "Machine",
+    "KubeadmConfig",
+    "KubeadmControlPlane",
+    "AzureCluster",
+    "AzureMachine",
+    "AzureMachinePool",
+    "AzureMachinePoolMachine",
+];
 
 #[derive(Clone, Copy, Debug)]
 enum Act {
     Replace,
-    /// From a backup that is as old as the cluster.
+    /// Over the objects that are there, from a backup that is as old as the cluster.
     RestoreInPlace,
+    /// The objects are lost, and made anew from that backup, with its records and without any status.
+    Recreate,
     RestoreElsewhere,
     /// An object of this kind is paused while the pool is edited.
     Pause(&'static str),
@@ -23,7 +36,10 @@ enum Act {
     StopOne,
     StopAll,
     DeleteVm,
+    /// Tags are added, and a scale set is given another size.
     EditInPortal,
+    /// The control plane's VM is stopped, and the NAT gateway taken off its subnet and deleted.
+    DisturbCluster,
     AddOwnResource,
     WrongAnswer,
 }
@@ -53,9 +69,10 @@ struct History<'a> {
 async fn play(seed: u64) -> Result<()> {
     use Act::*;
     let rng = &mut SmallRng::seed_from_u64(seed);
-    let paused = ["Cluster", "MachinePool", "AzureCluster", "AzureMachinePool", "Machine", "AzureMachinePoolMachine"];
+    let paused = PAUSED_KINDS;
     let mut acts = vec![Replace, RestoreInPlace, RestoreElsewhere, Roll, StopOne, StopAll, DeleteVm, EditInPortal];
-    acts.extend([AddOwnResource, WrongAnswer, Pause(paused.choose(rng).unwrap()), Pause(paused.choose(rng).unwrap())]);
+    acts.extend([Recreate, DisturbCluster, AddOwnResource, WrongAnswer]);
+    acts.extend([Pause(paused.choose(rng).unwrap()), Pause(paused.choose(rng).unwrap())]);
     acts.shuffle(rng);
     acts.truncate(ACTS);
     let (flavor, shares_network) = (trio::POOLS[seed as usize % 3].1, seed % 2 == 1);
@@ -92,6 +109,10 @@ async fn live(flavor: &str, shares_network: bool, acts: &[Act], rng: &mut SmallR
         history.cluster.settled(WORKERS).await?;
     }
     let History { cluster, mut manifests, edits, theirs, .. } = history;
+    if acts.iter().any(|act| matches!(act, Act::EditInPortal)) {
+        let tags = [cluster.scale_set(), cluster.resource("/test-vnet")].map(|it| it["tags"]["cost-centre"].clone());
+        anyhow::ensure!(tags == ["7", "7"], "a person's tag was removed: {tags:?}");
+    }
     let lost = acts.iter().filter(|act| matches!(act, Act::StopOne | Act::DeleteVm)).count();
     let deleted = cluster.events(VmEventKind::Deleted).len();
     let causes = events(&cluster, "Replacing").await?;
@@ -100,6 +121,10 @@ async fn live(flavor: &str, shares_network: bool, acts: &[Act], rng: &mut SmallR
     anyhow::ensure!(most <= WORKERS + 1 && fewest >= WORKERS - lost.min(1), "between {fewest} and {most} instances");
 
     cluster.expect_no_drains().await?;
+    // What Cluster API and the provider have made is deleted too.
+    for kind in ["AzureMachine", "AzureMachinePoolMachine", "Machine"] {
+        manifests.0.extend(back_up(&cluster, &[kind]).await?.0.choose(rng).cloned());
+    }
     manifests.0.shuffle(rng);
     let delete = ["delete", "--wait=false", "--ignore-not-found", "--filename=-"];
     for object in &manifests.0 {
@@ -111,11 +136,12 @@ async fn live(flavor: &str, shares_network: bool, acts: &[Act], rng: &mut SmallR
     }
     neighbour.settled(1).await?;
     let mut foreign = writes_since(&sandbox, first);
-    foreign.retain(|write| write.contains("other") || theirs.iter().any(|id| write.ends_with(id)));
-    anyhow::ensure!(foreign.is_empty(), "another owner's resources were written: {foreign:?}");
+    foreign.retain(|write| write.contains("other"));
 
     neighbour.delete().await?;
     cluster.gone().await?;
+    foreign.extend(writes_since(&sandbox, first).into_iter().filter(|it| theirs.iter().any(|id| it.ends_with(id))));
+    anyhow::ensure!(foreign.is_empty(), "another owner's resources were written: {foreign:?}");
     // An empty group costs nothing.
     let mut leaked = resource_ids(&sandbox);
     leaked.retain(|id| !before.contains(id) && *id != group_id("test"));
@@ -130,13 +156,15 @@ impl History<'_> {
         let one = ids.choose(rng).unwrap();
         let is_replaced = async || Ok(!provider_ids(cluster).await?.contains(one));
         match act {
-            Act::Replace | Act::RestoreInPlace => {
+            Act::Replace | Act::RestoreInPlace | Act::Recreate => {
                 sandbox.kill_manager();
                 let source = if matches!(act, Act::Replace) { &self.manifests } else { &self.backup };
                 let size = |pool: &Value| pool["spec"]["template"]["osDisk"]["diskSizeGB"].clone();
                 let pool = source.0.iter().find(|it| it["kind"] == "AzureMachinePool").unwrap();
                 self.edits += usize::from(size(pool) != size(&cluster.azure_pool().await?));
-                if let Err(refusal) = replace(sandbox, source, &RESTORED_KINDS).await {
+                if matches!(act, Act::Recreate) {
+                    recreate(cluster, source).await?;
+                } else if let Err(refusal) = replace(sandbox, source, &RESTORED_KINDS).await {
                     assert_mentions(&refusal.to_string(), &["remove providerIDList"]);
                     let mut corrected = source.clone();
                     corrected.edit("AzureMachinePool", &json!({"spec": {"providerIDList": null}}));
@@ -147,8 +175,8 @@ impl History<'_> {
             Act::RestoreElsewhere => restore_elsewhere_and_delete(cluster, "restored").await?,
             Act::Pause(kind) => {
                 let all = cluster.objects.list(kind, "").await?;
-                let object = all.iter().find(|it| name(it) == cluster.name || name(it).starts_with(&cluster.pool));
-                let object = name(object.unwrap()).to_owned();
+                let own = Vec::from_iter(all.iter().map(name).filter(|name| name.starts_with(&cluster.name)));
+                let object = (*own.choose(rng).unwrap()).to_owned();
                 self.pause(kind, &object, json!("")).await?;
                 self.roll().await?;
                 reads(&self.cluster, "/other-workers", 5).await?;
@@ -174,7 +202,16 @@ impl History<'_> {
                 for resource in [cluster.scale_set(), cluster.resource("/test-vnet")] {
                     azure.add_tag(text(&resource["id"]), "cost-centre", "7")?;
                 }
+                let set = cluster.scale_set();
+                if set["sku"].is_object() {
+                    let sku = json!({"sku": {"name": "Standard_D8s_v3", "tier": "Standard", "capacity": WORKERS}});
+                    azure.outside("PATCH", &format!("{}?api-version=2024-07-01", text(&set["id"])), Some(&sku))?;
+                    cluster
+                        .until("the size is put back", async || Ok(cluster.scale_set()["sku"] == set["sku"]))
+                        .await?;
+                }
             }
+            Act::DisturbCluster => disturb_cluster(cluster).await?,
             Act::AddOwnResource => self.theirs.push(make(cluster, "test", "routeTables/mine", json!({})).await?),
             Act::WrongAnswer => {
                 let lie = azure.add_fault(Fault::error("GET", "/resourceGroups/", 404, "ResourceGroupNotFound", "No."));
@@ -200,4 +237,47 @@ impl History<'_> {
         };
         self.cluster.objects.patch(kind, name, patch).await
     }
+}
+
+/// The manager must be down, since the finalizers are taken off.
+async fn recreate(cluster: &Cluster<'_>, backup: &Manifests) -> Result<()> {
+    // Cluster API would act on the gap, so a restore pauses the Cluster.
+    cluster.objects.patch("Cluster", &cluster.name, json!({"spec": {"paused": true}})).await?;
+    for (kind, name) in [("Cluster", &cluster.name), ("MachinePool", &cluster.pool)] {
+        cluster.reason(kind, name, "Paused", "Paused").await?;
+    }
+    let machine = name(&control_plane(cluster).await?).to_owned();
+    cluster.reason("Machine", &machine, "Paused", "Paused").await?;
+    for object in &backup.0 {
+        let (kind, name) = (text(&object["kind"]), name(object));
+        cluster.objects.patch(kind, name, json!({"metadata": {"finalizers": null}})).await?;
+        cluster.sandbox.kubectl(&["delete", kind, name, "--cascade=orphan"]).await?;
+        cluster.objects.create(object).await?;
+    }
+    cluster.objects.patch("Cluster", &cluster.name, json!({"spec": {"paused": false}})).await
+}
+
+async fn disturb_cluster(cluster: &Cluster<'_>) -> Result<()> {
+    let (azure, machine) = (cluster.sandbox.armsim(), name(&control_plane(cluster).await?).to_owned());
+    let vm = cluster.resource(&format!("/virtualMachines/{machine}"));
+    azure.set_power(text(&vm["id"]), PowerState::Deallocated)?;
+    reads(cluster, &format!("/virtualMachines/{machine}"), 3).await?;
+    azure.set_power(text(&vm["id"]), PowerState::Running)?;
+
+    let mut subnet = cluster.resource("/test-vnet")["properties"]["subnets"].take();
+    let subnet = subnet.as_array_mut().unwrap().iter_mut().find(|it| it["name"] == "test-node-subnet").unwrap();
+    let (id, gateway) = (text(&subnet["id"]).to_owned(), subnet["properties"]["natGateway"].take());
+    cluster.sandbox.kill_manager();
+    azure.outside("PUT", &format!("{id}{NETWORK_VERSION}"), Some(subnet))?;
+    let is_deleted =
+        async || Ok(azure.outside("DELETE", &format!("{}{NETWORK_VERSION}", text(&gateway["id"])), None).is_ok());
+    cluster.until("Azure takes the gateway's deletion", is_deleted).await?;
+    cluster.until("the gateway is gone", async || Ok(azure.resource(text(&gateway["id"])).is_none())).await?;
+    restart(cluster.sandbox).await?;
+    let is_back = async || Ok(cluster.resource("/test-vnet").to_string().contains(text(&gateway["id"])));
+    cluster.until("the subnet has its gateway again", is_back).await?;
+    anyhow::ensure!(
+        cluster.resource(&format!("/virtualMachines/{machine}"))["properties"]["vmId"] == vm["properties"]["vmId"]
+    );
+    Ok(())
 }

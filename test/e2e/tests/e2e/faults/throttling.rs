@@ -6,7 +6,7 @@ const THROTTLED: &str = "SubscriptionRequestsThrottled";
 const OTHER_SUBSCRIPTION: &str = "5a4db0c5-0000-4000-8000-0000000000ff";
 
 #[tokio::test(flavor = "multi_thread")]
-async fn soak_a_manager_that_cannot_read_writes_nothing_and_throttled_pools_wait_together() -> Result<()> {
+async fn a_manager_that_cannot_read_writes_nothing_and_throttled_pools_wait_together_also_in_a_soak() -> Result<()> {
     let (sandbox, workers) = (start().await?, scaled(5, 200));
     let cluster = running(&sandbox, workers).await?;
     nothing_is_written_until_a_read_succeeds(&cluster, workers).await?;
