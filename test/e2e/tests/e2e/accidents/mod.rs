@@ -45,6 +45,7 @@ async fn back_up(cluster: &Cluster<'_>, kinds: &[&str]) -> Result<Manifests> {
 /// Restores the cluster into another namespace, where it is refused, and deletes it there.
 async fn restore_elsewhere_and_delete(cluster: &Cluster<'_>, namespace: &str) -> Result<()> {
     let kinds = [
+        "Secret",
         "AzureClusterIdentity",
         "AzureCluster",
         "AzureMachinePool",
@@ -55,6 +56,7 @@ async fn restore_elsewhere_and_delete(cluster: &Cluster<'_>, namespace: &str) ->
     ];
     let mut backup = back_up(cluster, &kinds).await?;
     backup.0.retain(|object| object["kind"] != "KubeadmConfig" || !name(object).contains("control-plane"));
+    backup.0.retain(|object| object["kind"] != "Secret" || name(object).ends_with("-login"));
     backup.0.iter_mut().for_each(|object| object["metadata"]["namespace"] = json!(namespace));
     backup.edit("AzureClusterIdentity", &json!({"spec": {"allowedNamespaces": {"list": [namespace]}}}));
     backup.edit("Cluster", &json!({"spec": {"controlPlaneRef": null}}));
