@@ -91,10 +91,13 @@ impl<'a> Planner<'a> {
     /// `drained` are the instances whose deletion is to start.
     pub(super) fn run_tasks(&mut self, drained: &[String]) {
         let (mut tasks, mut calls, mut saves, mut releases) = (BTreeMap::new(), Vec::new(), Vec::new(), Vec::new());
-        let leaders = self.leaders(drained);
-        for member in self.members {
-            let Some(pool_machine) = member.pool_machine.as_ref().filter(|it| !it.is_paused) else { continue };
-            let Some(job) = self.job(member, pool_machine, drained) else { continue };
+        let with_job = |member: &'a Member| {
+            let pool_machine = member.pool_machine.as_ref().filter(|it| !it.is_paused)?;
+            Some((member, pool_machine, self.job(member, pool_machine, drained)?))
+        };
+        let jobs = Vec::from_iter(self.members.iter().filter_map(with_job));
+        let leaders = self.leaders(jobs.iter().map(|(member, _, job)| (*member, *job)));
+        for (member, pool_machine, job) in jobs {
             let mut task = self.task(job, member, pool_machine);
             task.pace = if leaders.contains(&member.id) { Pace::Leads } else { self.pace(&task, member, pool_machine) };
             let id = member.id.clone();
@@ -131,13 +134,9 @@ impl<'a> Planner<'a> {
     }
 
     /// The last instance of each batch that starts with this plan.
-    fn leaders(&self, drained: &[String]) -> BTreeSet<&'a String> {
-        let start = |member: &'a Member| {
-            let job = self.job(member, member.pool_machine.as_ref().filter(|it| !it.is_paused)?, drained)?;
-            let is_new = self.last.launches.tasks.get(&member.id).is_none_or(|task| task.job != job);
-            is_new.then_some(((job, &member.offering), &member.id))
-        };
-        self.members.iter().filter_map(start).collect::<BTreeMap<_, _>>().into_values().collect()
+    fn leaders(&self, jobs: impl Iterator<Item = (&'a Member, Job)>) -> BTreeSet<&'a String> {
+        let new = jobs.filter(|(member, job)| self.last.launches.tasks.get(&member.id).is_none_or(|it| it.job != *job));
+        BTreeMap::from_iter(new.map(|(member, job)| ((job, &member.offering), &member.id))).into_values().collect()
     }
 
     /// A follower stops waiting if it has no operation on its VM, or if Azure has refused its offering to another.

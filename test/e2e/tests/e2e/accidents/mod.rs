@@ -35,7 +35,13 @@ async fn back_up(cluster: &Cluster<'_>, kinds: &[&str]) -> Result<Manifests> {
     let mut backup = Manifests(Vec::new());
     for kind in kinds {
         let objects = cluster.objects.list(kind, "").await?;
-        backup.0.extend(objects.into_iter().filter(|object| name(object).starts_with(&cluster.name)));
+        for mut object in objects.into_iter().filter(|object| name(object).starts_with(&cluster.name)) {
+            // The items of a list of a built-in kind do not say what they are.
+            if object["kind"].is_null() {
+                e2e::merge(&mut object, &json!({"apiVersion": "v1", "kind": kind}));
+            }
+            backup.0.push(object);
+        }
         let metadata = json!({"resourceVersion": null, "uid": null, "managedFields": null, "ownerReferences": null});
         backup.edit(kind, &json!({"metadata": metadata, "status": null}));
     }
