@@ -66,7 +66,8 @@ impl World {
             let launch = self.capi.pool_machines.get(&new.id).and_then(|object| object.launch());
             new.node == Some(true) && launch.is_some_and(|launch| launch.replaces.as_ref() == Some(&vm.id))
         };
-        let is_relieved = self.staying().any(is_its_trial);
+        // A scale-in may take both in one pass.
+        let is_relieved = self.azure.live().any(|new| is_its_trial(new) && new.leaving_since.is_none());
         self.require(reason != Reason::Return || is_relieved, "a fallback goes only once its successor is ready");
     }
 }
