@@ -116,7 +116,8 @@ impl Grantee {
         // The Go provider wrote the subscription into the spec as its default, so a stated scope is warned of too.
         if wanted.iter().any(RoleAssignment::covers_subscription) && record.get(WARNED_RECORD_NAME) != Some(principal) {
             record.set(WARNED_RECORD_NAME, principal);
-            let note = "The nodes have their role on the whole subscription. To narrow it, set spec.systemAssignedIdentityRole.scope";
+            let note = "The nodes have their role on the whole subscription. To narrow it, set \
+                spec.systemAssignedIdentityRole.scope to a resource group";
             writer.event(EventType::Warning, reason::BROAD_ROLE, note).await;
         }
         Ok(wanted.into_iter().map(|it| it.or_in_use(identity, &recorded)).collect())

@@ -92,7 +92,7 @@ pub fn pool(name: &str, spec: &AzureMachinePoolSpec, cluster: &ResolvedCluster) 
 pub fn no_outbound_access(subnet: &str) -> String {
     format!(
         "subnet {subnet} has no NAT gateway or default route, and these VMs get no default outbound access; give the \
-         subnet a NAT gateway or a default route, or give the AzureCluster a nodeOutboundLB"
+         subnet a NAT gateway or a default route to an appliance, or give the AzureCluster a nodeOutboundLB"
     )
 }
 

@@ -30,6 +30,7 @@ use crate::runtime::ReconcileError;
 
 const GATHERING: Duration = Duration::from_secs(5);
 const ATTACHED_VMS: Duration = Duration::from_mins(2);
+const RENAME: Duration = Duration::from_secs(30);
 const TOKEN_RENEWAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -219,6 +220,7 @@ impl Desired {
         let (update, is_deleting) =
             (&pool.object.spec.strategy.rolling_update, pool.object.metadata.deletion_timestamp.is_some());
         let (max_surge, max_unavailable) = update.limits(replicas.unwrap_or(0));
+        let owner_stays = pool.machine_pool.as_ref().is_some_and(|it| it.metadata.deletion_timestamp.is_none());
         Spec {
             name: pool.object.name_any(),
             kind: match (pool.set.placed, pool.set.flexible) {
@@ -250,6 +252,13 @@ impl Desired {
             },
             tags: pool.set.scope.tags.digest(),
             deleting: is_deleting,
+            deleted_alone_at: pool
+                .object
+                .metadata
+                .deletion_timestamp
+                .as_ref()
+                .filter(|_| owner_stays)
+                .map(|time| time.0),
             successor,
             timeouts: pool.timeouts(),
         }
@@ -283,6 +292,7 @@ impl Pool<'_> {
             gathering: unless_preview(GATHERING),
             attached_vms: unless_preview(ATTACHED_VMS),
             token_renewal: unless_preview(TOKEN_RENEWAL),
+            rename: unless_preview(RENAME),
         }
     }
 }

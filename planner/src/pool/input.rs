@@ -12,6 +12,7 @@ use capvmss_api::{DeletePolicy, Placement};
 use jiff::Timestamp;
 
 use super::History;
+use crate::backoff::after;
 use crate::placement::{EligibleOfferings, UnavailableOfferings};
 use crate::versions::Skew;
 
@@ -79,6 +80,8 @@ pub struct Spec {
     /// A hash of the tags that the pool's resources should have.
     pub tags: String,
     pub deleting: bool,
+    /// When the pool was deleted, if its MachinePool stays.
+    pub deleted_alone_at: Option<Timestamp>,
     /// Set if the MachinePool now refers to something else.
     pub successor: Option<Successor>,
     pub timeouts: Timeouts,
@@ -158,6 +161,8 @@ pub struct Timeouts {
     pub attached_vms: Duration,
     /// How long Cluster API gets after a pause to renew the join token.
     pub token_renewal: Duration,
+    /// How long a pool that is deleted without its MachinePool waits to see whether another takes its place.
+    pub rename: Duration,
 }
 
 impl Spec {
@@ -167,8 +172,15 @@ impl Spec {
 
     /// Whether another pool is on its way to take this one's place. A rename under GitOps deletes the old pool as
     /// it makes the new one, and the old Nodes must carry the load until then.
-    pub fn awaits_successor(&self) -> bool {
-        self.successor.as_ref().is_some_and(|it| it.exists && !it.is_available && !it.has_taken_over)
+    pub fn awaits_successor(&self, now: Timestamp) -> bool {
+        let successor = self.successor.as_ref();
+        let is_expected = successor.is_some_and(|it| it.exists) || self.end_of_rename().is_some_and(|end| now < end);
+        is_expected && !successor.is_some_and(|it| it.is_available || it.has_taken_over)
+    }
+
+    /// Until then, the rest of a sync that has deleted this pool may still bring a successor.
+    pub fn end_of_rename(&self) -> Option<Timestamp> {
+        self.deleted_alone_at.map(|time| after(time, self.timeouts.rename))
     }
 
     pub fn revision(&self) -> Option<&str> {

@@ -6,6 +6,7 @@ use capvmss_api::conditions::reason;
 use capvmss_api::keys;
 use jiff::Timestamp;
 
+use super::disruption::holds::handover_is_held;
 use super::disruption::{RepairTimer, outage, returns};
 use super::instance::{Member, VmState};
 use super::next_replacement::{describe_hold, describe_pending_edit};
@@ -45,13 +46,16 @@ impl Planner<'_> {
         self.plan.is_provisioned =
             self.inventory.set.is_some() && self.spec.successor.is_none() && predecessors.is_empty();
         if self.spec.deleting {
-            let is_held = self.spec.awaits_successor() && self.members.iter().any(|member| member.is_staying());
+            let is_held = self.spec.awaits_successor(self.now) && self.members.iter().any(|member| member.is_staying());
             self.plan.waits.extend(is_held.then_some(Wait::Successor));
+            self.spec.end_of_rename().into_iter().for_each(|time| self.replan_at(time));
             return;
         }
         self.wait_for(predecessors, Wait::Predecessors);
         self.plan.waits.extend(self.spec.successor.as_ref().map(|_| Wait::Successor));
-        if self.spec.successor.as_ref().is_some_and(|it| it.is_available && !it.has_taken_over) {
+        if self.spec.successor.as_ref().is_some_and(|it| it.is_available && !it.has_taken_over)
+            && !handover_is_held(self.input, self.members)
+        {
             // No watch tells us when the MachinePool's list changes.
             self.replan_at(after(self.now, BUSY_INTERVAL));
         }
@@ -252,7 +256,9 @@ pub(super) fn describe_wait<'a>(input: &Input, inventory: &Inventory, wait: &'a 
             format!("the pool is waiting for {} to pass minReadySeconds or readinessGates", names(ids)),
         ),
         Wait::Successor => {
-            let Some(successor) = &input.spec.successor else { return (NOT_REFERENCED, String::new()) };
+            let Some(successor) = &input.spec.successor else {
+                return (DELETING, "the pool waits a moment, in case its MachinePool is pointed at another".to_owned());
+            };
             let fate = match inventory.instances.len() {
                 0 => "this pool has no instances, so you can delete it",
                 _ if input.spec.deleting => {

@@ -262,7 +262,7 @@ fn a_handover_waits_for_a_pause_and_for_a_protected_machine() {
             reason: Reason::Superseded,
             ids: vec!["1".into()],
         };
-        assert!(world.run(10).waits.contains(&held) && world.ids() == ["1"]);
+        assert!(world.run(10).waits.contains(&held) && removals(&world).is_empty());
         world.run(11);
         assert_eq!(removals(&world), [Reason::Superseded; 3]);
     }
@@ -273,9 +273,12 @@ fn a_pool_that_is_deleted_in_a_rename_keeps_its_nodes_until_the_new_pool_is_read
     for kind in KINDS {
         for end in [Successor { exists: true, is_available: true, ..Successor::default() }, Successor::default()] {
             let mut world = World::settled(kind, 3, 1, 0);
-            world.spec.successor = Some(Successor { exists: true, ..Successor::default() });
+            // The prune comes first.
             world.delete_pool();
-            assert!(world.run(60).waits.contains(&Wait::Successor) && world.available() == 3);
+            world.spec.deleted_alone_at = Some(world.now);
+            world.advance(Duration::from_secs(20), |_| false);
+            world.spec.successor = Some(Successor { exists: true, ..Successor::default() });
+            assert!(world.run(60).waits == [Wait::Successor] && world.available() == 3);
             world.spec.successor = Some(end);
             world.settle();
             assert!(world.capi.pool_is_gone);
@@ -292,6 +295,15 @@ fn a_spot_pool_that_is_stopped_with_its_regular_base_keeps_all_its_nodes() {
     stop(&mut world, 0..5);
     assert!(matches!(&world.run(600).waits[0], Wait::Outage(Outage::MostAreDown(down)) if down.len() == 5));
     assert_eq!(removals(&world), []);
+}
+
+#[test]
+fn a_mass_eviction_is_no_outage_beside_vms_that_have_failed() {
+    let mut world = World::settled(Kind::Flexible, 10, 1, 0);
+    for (index, vm) in world.azure.vms.iter_mut().enumerate().take(6) {
+        (vm.state, vm.node) = (if index < 2 { State::Failed } else { State::Evicted }, Some(false));
+    }
+    assert_eq!(world.run(60).available, 10);
 }
 
 #[test]

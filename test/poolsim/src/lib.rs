@@ -77,6 +77,7 @@ impl World {
             gathering: Duration::from_secs(5),
             attached_vms: Duration::from_mins(2),
             token_renewal: Duration::from_secs(30),
+            rename: Duration::from_secs(30),
         };
         let (name, replicas) = ("pool".to_owned(), Some(replicas));
         let mut world = Self {

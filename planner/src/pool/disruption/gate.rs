@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use capvmss_api::DeletePolicy;
 use capvmss_api::market::Priority;
 
+use super::holds::handover_is_held;
 use super::{Reason, UnhealthyReason};
 use crate::backoff::hash;
 use crate::pool::instance::{Member, VmState};
@@ -34,18 +35,16 @@ impl Removal<'_> {
 pub fn unavoidable<'a>(input: &'a Input, members: &'a [Member]) -> impl Iterator<Item = Removal<'a>> {
     let spec = &input.spec;
     // Cluster API deletes the old Nodes once the successor has taken over, and so nothing can hold them then.
-    let is_superseded = |member: &Member| {
-        let may_drain = |it: &Successor| it.is_available && member.hold_on_handover(input).is_none();
-        spec.successor.as_ref().is_some_and(|it| it.has_taken_over || may_drain(it))
-    };
+    let may_drain = |it: &Successor| it.is_available && !handover_is_held(input, members);
+    let is_superseded = spec.successor.as_ref().is_some_and(|it| it.has_taken_over || may_drain(it));
     let only_priority = input.offerings.as_ref().and_then(|it| it.candidates.first()).map(|only| only.priority);
     members.iter().filter_map(move |member| {
         member.machine().or(member.stray_machine.as_ref()).filter(|machine| machine.phase == MachinePhase::Live)?;
         let priority = if spec.kind == Kind::Placed { Some(member.offering.priority) } else { only_priority };
         let reason = match member.is_staying() {
-            true if spec.deleting && spec.awaits_successor() => return None,
+            true if spec.deleting && spec.awaits_successor(input.now) => return None,
             _ if spec.deleting => Reason::PoolDeleted,
-            true if is_superseded(member) => Reason::Superseded,
+            true if is_superseded => Reason::Superseded,
             true => return None,
             false if spec.scaled_outside => Reason::ScaleIn,
             false if priority == Some(Priority::Spot) => Reason::Unhealthy(UnhealthyReason::Evicted),

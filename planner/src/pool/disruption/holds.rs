@@ -75,7 +75,9 @@ impl Member {
     pub(in crate::pool) fn hold_on_handover(&self, input: &Input) -> Option<Hold> {
         // All the successor's Nodes are ready by then, so there is no canary to stop at.
         let pool = PoolHolds { canary: None, ..PoolHolds::of(input, &[]) };
-        self.protection(input.now).or(pool.on(Reason::Outdated))
+        let is_given_up = self.is_marked() || self.machine().is_some_and(|machine| machine.replacement_requested);
+        let hold = self.protection(input.now).or(pool.on(Reason::Outdated));
+        hold.filter(|hold| !is_given_up || *hold == Hold::MachinePaused)
     }
 
     /// What keeps this instance from being repaired. One that has only drifted works, and so a protection counts.
@@ -111,6 +113,11 @@ pub(in crate::pool) fn apply(input: &Input, inventory: &Inventory, members: &mut
     for member in members.iter_mut().filter(|it| it.due.is_some_and(Reason::is_rollout)) {
         member.hold = canary.filter(|_| matches!(member.hold, Some(Hold::Window { .. }))).or(member.hold);
     }
+}
+
+/// The old VMs can go only all together, so one that is held keeps the others at work too.
+pub(in crate::pool) fn handover_is_held(input: &Input, members: &[Member]) -> bool {
+    members.iter().any(|member| member.is_staying() && member.hold_on_handover(input).is_some())
 }
 
 /// The holds that apply to the whole pool.

@@ -6,7 +6,7 @@ use crate::pool::instance::{Member, VmState};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outage {
     /// These are stopped or failed, and are more than half of those that have had a Node. Spot VMs that are off
-    /// count only beside others that are: someone has then stopped them all.
+    /// count only beside two that are stopped: someone has then stopped them all.
     MostAreDown(Vec<String>),
     /// Cluster API cannot inspect any of the pool's Nodes.
     WorkloadUnreachable,
@@ -15,9 +15,10 @@ pub enum Outage {
 pub(in crate::pool) fn find(members: &[Member]) -> Option<Outage> {
     let joined: Vec<&Member> = members.iter().filter(|it| it.is_staying() && it.has_had_node()).collect();
     let is_down = |it: &&&Member| it.state == VmState::Stopped || (it.state == VmState::Failed && !it.is_ready());
-    let is_off = |it: &&&Member| is_down(it) || it.state == VmState::Evicted;
+    let were_stopped = joined.iter().filter(|it| it.state == VmState::Stopped).count() >= 2;
+    let is_off = |it: &&&Member| is_down(it) || (were_stopped && it.state == VmState::Evicted);
     let down: Vec<String> = joined.iter().filter(is_off).map(|member| member.id.clone()).collect();
-    if joined.iter().filter(is_down).count() >= 2 && 2 * down.len() > joined.len() {
+    if down.len() >= 2 && 2 * down.len() > joined.len() {
         return Some(Outage::MostAreDown(down));
     }
     let is_unknown = |member: &&Member| member.machine().is_some_and(|machine| machine.node == NodeHealth::Unknown);
@@ -25,8 +26,12 @@ pub(in crate::pool) fn find(members: &[Member]) -> Option<Outage> {
 }
 
 impl Outage {
-    /// Whether the member's trouble is put down to the outage. A failed launch is its own.
+    /// Whether the member's trouble is put down to the outage. A true eviction and a failed launch are its own.
     pub(super) fn explains(&self, member: &Member) -> bool {
-        member.state == VmState::Stopped || member.has_had_node()
+        match member.state {
+            VmState::Evicted => matches!(self, Self::MostAreDown(ids) if ids.contains(&member.id)),
+            VmState::Stopped => true,
+            _ => member.has_had_node(),
+        }
     }
 }

@@ -81,7 +81,8 @@ pub(in crate::pool) fn plan(planner: &mut Planner) {
             drained = planner.ids(|member| may_go(member) && !member.is_deleting() && member.state != VmState::Missing);
             planner.wait_for(planner.ids(|it| it.is_instance() && it.needs_no_drain()), Wait::InstancesDeleting);
             let is_clear = planner.last.launches.sweep.is_clear;
-            planner.plan.waits.extend((!is_clear).then_some(Wait::Leftovers));
+            let is_held = planner.spec.awaits_successor(planner.now) && planner.members.iter().any(Member::is_staying);
+            planner.plan.waits.extend((!is_clear && !is_held).then_some(Wait::Leftovers));
             planner.delete_set(is_clear);
         }
         None => _ = planner.replicas_for_new_set().map(|_| planner.write(SetWrite::CreateWithoutProfile)),
