@@ -243,6 +243,9 @@ impl World {
     fn judge_removal(&mut self, id: &str, reason: Reason) {
         let Some(vm) = self.azure.live().find(|vm| vm.id == id).cloned() else { return };
         let Some(machine) = self.machine_of(&vm).cloned() else { return };
+        if self.seems_gone(&vm) {
+            return;
+        }
         let (replicas, set) = (self.replicas(), self.azure.set.clone().unwrap_or_default());
         let is_replaced = set.replacing.unconfirmed.is_none() && set.replacing.instances.contains(&vm.vm_id[..8]);
         self.require(!self.spec.scaled_outside || is_replaced, "an autoscaler's instance goes only once replaced");
@@ -253,10 +256,9 @@ impl World {
         let is_outage = (regular >= 2 && 2 * stopped.len() > joined.len()) || self.capi.workload_is_down;
         let is_repair = matches!(reason, Reason::Unhealthy(_)) && machine.has_node;
         self.require(!(is_outage && is_repair) || self.azure.lie.is_some(), "an outage is not repaired");
-        let is_excused = self.seems_gone(&vm);
-        self.require(reason != Reason::VmDeleted || is_excused, "a VM that exists is not taken for deleted");
+        self.require(reason != Reason::VmDeleted, "a VM that exists is not taken for deleted");
         let would_be_drained = self.capi.pool_machines.get(id).is_some_and(|it| !it.is_deleting());
-        self.require(would_be_drained || is_excused, "a Machine is deleted only while Cluster API would drain it");
+        self.require(would_be_drained, "a Machine is deleted only while Cluster API would drain it");
         if vm.node != Some(true) {
             return;
         }

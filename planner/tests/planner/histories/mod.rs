@@ -108,10 +108,10 @@ fn play_all(seeds: Range<u64>, random: fn(u64) -> History) {
         format!("{count} histories break the rule that {rule}, such as\n{short:?}\n{}\n", short.play().describe())
     };
     let report: String = failures.into_inner().unwrap().into_iter().map(describe).collect();
-    assert!(report.is_empty(), "{report}");
     let [steps, made, removed] = [steps, made, removed].map(AtomicU64::into_inner);
     let histories = seeds.count() as u64;
     println!("{histories} histories: {steps} steps judged, {made} VMs made, {removed} deleted");
+    assert!(report.is_empty(), "{report}");
     assert!(histories < 30 || (made > 4 * histories && removed > 2 * histories), "too little has happened");
 }
 
