@@ -38,7 +38,7 @@ fn over_months_nothing_is_replaced_outside_the_gate_and_all_that_is_due_once_it_
 /// Each has found a fault that takes a chain of chances to show.
 #[test]
 fn the_histories_that_have_found_rare_faults_keep_every_rule() {
-    for seed in [237_989, 256_273, 389_627, 414_502, 635_843] {
+    for seed in [237_989, 256_273, 387_478, 389_627, 414_502, 635_843] {
         play_all(seed..seed + 1, History::random);
     }
 }
