@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 
 use super::{Input, Memory, Planner, Wait};
-use crate::backoff::{after, between};
+use crate::backoff::after;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Resumption {
@@ -14,11 +14,18 @@ pub(super) struct Resumption {
 }
 
 impl Resumption {
-    /// `None` once there is new data, or Cluster API has had its time.
+    /// `None` if new data has come in time. One whose time is up stays as it is, or a settled pool would write its
+    /// status again.
     pub fn review(mut self, input: &Input) -> Option<Self> {
+        if self.end(input) <= input.now {
+            return Some(self);
+        }
         self.bootstrap_hash = self.bootstrap_hash.or_else(|| input.bootstrap_hash.clone());
-        let is_recent = between(self.since, input.now) < input.spec.timeouts.token_renewal;
-        (is_recent && self.bootstrap_hash == input.bootstrap_hash).then_some(self)
+        (self.bootstrap_hash == input.bootstrap_hash).then_some(self)
+    }
+
+    fn end(&self, input: &Input) -> Timestamp {
+        after(self.since, input.spec.timeouts.token_renewal)
     }
 }
 
@@ -32,8 +39,9 @@ impl Memory {
 
 impl Planner<'_> {
     pub(super) fn waits_for_join_token(&mut self) -> bool {
-        let Some(since) = self.plan.memory.resumption.as_ref().map(|it| it.since) else { return false };
-        self.replan_at(after(since, self.spec.timeouts.token_renewal));
+        let end = self.plan.memory.resumption.as_ref().map(|it| it.end(self.input));
+        let Some(end) = end.filter(|end| self.now < *end) else { return false };
+        self.replan_at(end);
         self.wait(Wait::JoinToken);
         true
     }

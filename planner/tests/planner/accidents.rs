@@ -181,6 +181,17 @@ fn grace_periods_and_deadlines_end_although_the_manager_restarts_every_minute() 
 }
 
 #[test]
+fn a_pool_that_has_settled_after_a_pause_does_not_change_its_stored_clocks_again() {
+    let mut world = World::settled(Kind::Uniform, 1, 1, 0);
+    world.set_paused(true);
+    world.set_paused(false);
+    world.advance(Duration::from_secs(10), |_| false);
+    let stored = world.capi.clocks.clone();
+    world.run(30);
+    assert_eq!(world.capi.clocks, stored);
+}
+
+#[test]
 fn evicted_spot_vms_are_replaced_at_once_even_if_they_are_the_whole_pool() {
     for kind in KINDS {
         let mut world = World::settled(kind, 3, 1, 0);
