@@ -47,9 +47,9 @@ async fn stopped_and_evicted_instances_are_replaced_and_one_that_recovers_is_kep
         }
         cluster.settled(4).await?;
         let deletes = cluster.events(VmEventKind::DeleteAccepted);
-        // Azure shows an eviction as a deallocation, so only the stopped instance gets the grace period.
-        assert!(deletes.len() == 3 && deletes[2].provider_id == ids[1], "{deletes:?}");
-        assert!(deletes[2].time.duration_since(stopped_at).as_secs() >= 6, "{deletes:?}");
+        // The stopped instance gets the grace period. It may share a batch with the evicted ones, in any order.
+        let stopped = deletes.iter().find(|delete| delete.provider_id == ids[1]).unwrap();
+        assert!(deletes.len() == 3 && stopped.time.duration_since(stopped_at).as_secs() >= 6, "{deletes:?}");
         assert!(provider_ids(cluster).await?.contains(&ids[0]));
         Ok(())
     })
