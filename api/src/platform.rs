@@ -49,6 +49,8 @@ pub struct ImageProperties {
     pub security_types: Vec<SecurityType>,
     /// Whether a VM of this image must have one of `security_types`.
     pub needs_security_type: bool,
+    /// The size of a VM's OS disk if its spec names none.
+    pub os_disk_gib: Option<u32>,
 }
 
 impl ImageProperties {

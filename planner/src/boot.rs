@@ -39,14 +39,18 @@ pub fn check_size(size: &VmSize, image: &ImageLookup, vm: &VmSpec, path: &str) -
         let message = format!("size {} {mismatch}; choose another size, or set an image that fits it", size.name);
         problems.add(reason::SIZE_CANNOT_BOOT_IMAGE, format!("{path}.vmSize"), message);
     }
-    let wanted = vm.os_disk.disk_size_gb.and_then(|gib| u64::try_from(gib).ok());
+    let stated = vm.os_disk.disk_size_gb.and_then(|gib| u64::try_from(gib).ok());
+    let wanted = stated.or_else(|| image.properties()?.os_disk_gib.map(u64::from));
     if let Some((wanted, room)) = wanted.zip(ephemeral_room(size, vm)).filter(|(wanted, room)| wanted > room) {
+        let (field, fault) = match stated {
+            Some(_) => ("diskSizeGB", format!("not {wanted}; ask for a smaller disk")),
+            None => ("diffDiskSettings", format!("and the image needs {wanted}; remove the field")),
+        };
         let message = format!(
-            "size {} has room for an ephemeral OS disk of {room} GiB, not {wanted}; ask for a smaller disk, or \
-             choose another size",
+            "size {} has room for an ephemeral OS disk of {room} GiB, {fault}, or choose another size",
             size.name
         );
-        problems.add(reason::SIZE_LACKS_FEATURE, format!("{path}.osDisk.diskSizeGB"), message);
+        problems.add(reason::SIZE_LACKS_FEATURE, format!("{path}.osDisk.{field}"), message);
     }
     problems
 }

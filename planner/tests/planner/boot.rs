@@ -103,6 +103,13 @@ fn an_ephemeral_os_disk_must_fit_where_it_is_placed() {
         assert!(!fits(placement, room, json!("TrustedLaunch")), "{placement}");
     }
     assert!(fits("NvmeDisk", 999, Value::Null));
+
+    let of_its_image = |os_disk_gib| {
+        let image = ImageLookup::Found(ImageProperties { os_disk_gib, ..ImageProperties::default() });
+        refusal(Some(&size), &image, json!({"osDisk": {"diffDiskSettings": {"option": "Local"}}}))
+    };
+    assert_eq!([of_its_image(None), of_its_image(Some(50))], ["", ""]);
+    assert!(of_its_image(Some(127)).contains("of 50 GiB, and the image needs 127"));
 }
 
 #[test]

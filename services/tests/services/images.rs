@@ -24,7 +24,11 @@ fn marketplace(version: &str) -> Value {
 }
 
 fn in_eastus(image: Image) -> Image {
-    Image { versions: Some(vec!["1.0.0".into()]), regions: Some(vec!["eastus".into()]), ..image }
+    Image { os_disk_gib: Some(40), versions: Some(vec!["1.0.0".into()]), regions: Some(vec!["eastus".into()]), ..image }
+}
+
+fn generation_1(os_disk_gib: u32) -> ImageLookup {
+    ImageLookup::Found(ImageProperties { os_disk_gib: Some(os_disk_gib), ..ImageProperties::of_default_images() })
 }
 
 #[tokio::test]
@@ -41,6 +45,7 @@ async fn each_source_gives_its_properties_under_the_shipped_role_and_a_missing_i
         arm64: false,
         security_types: vec![SecurityType::TrustedLaunch, SecurityType::ConfidentialVm],
         needs_security_type: false,
+        os_disk_gib: Some(40),
     });
     let private = |version: &str| {
         json!({"sharedGallery": {"subscriptionID": SUBSCRIPTION, "resourceGroup": "images", "gallery": "g", "name": "n",
@@ -72,7 +77,7 @@ async fn each_source_gives_its_properties_under_the_shipped_role_and_a_missing_i
 
     let managed = json!({"id": format!("{compute}/images/old")});
     rig.sim.seed_image(in_eastus(Image::new(managed["id"].as_str().unwrap())));
-    assert_eq!(look_up(&rig, "eastus", &managed).await, ImageLookup::offline(None));
+    assert_eq!(look_up(&rig, "eastus", &managed).await, generation_1(40));
     assert!(matches!(look_up(&rig, "westus2", &managed).await, ImageLookup::Missing(_)));
 }
 
@@ -81,7 +86,7 @@ async fn an_image_is_read_once_for_all_callers_and_a_default_image_only_for_its_
     let rig = Rig::start().await;
     let default = community(REFERENCE_GALLERY, "capi-ubun2-2404", "1.34.3");
     let lookups = futures::future::join_all((0..10).map(|_| look_up(&rig, "eastus", &default))).await;
-    assert_eq!((lookups, rig.sim.requests().len()), (vec![ImageLookup::offline(None); 10], 1));
+    assert_eq!((lookups, rig.sim.requests().len()), (vec![generation_1(30); 10], 1));
 }
 
 #[tokio::test]
@@ -110,10 +115,11 @@ async fn recorded_marketplace_images_are_read() {
         let body = exchange.body.clone();
         let server = Server::start(move |_| body.clone().into_response()).await;
         let lookup = look_up(&server.rig(&[]).await, "eastus", &marketplace("1")).await;
-        let ImageProperties { platform, security_types, .. } = lookup.properties().unwrap();
+        let ImageProperties { platform, security_types, os_disk_gib, .. } = lookup.properties().unwrap();
         seen.insert(format!("{:?} {:?} {security_types:?}", platform.generations, platform.disk_controllers));
+        seen.extend(os_disk_gib.map(|gib| format!("{gib} GiB")));
     }
-    for expected in ["[V1] [Scsi] []", "[V2] [Scsi, Nvme] [TrustedLaunch, ConfidentialVm]"] {
+    for expected in ["[V1] [Scsi] []", "[V2] [Scsi, Nvme] [TrustedLaunch, ConfidentialVm]", "30 GiB"] {
         assert!(seen.contains(expected), "{seen:#?}");
     }
 }

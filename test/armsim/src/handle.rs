@@ -292,6 +292,11 @@ impl ArmSim {
         self.world.lock().seed_identity(identity)
     }
 
+    /// Creates an Application Gateway that has one backend pool and nothing else. Returns that pool's resource ID.
+    pub fn seed_application_gateway(&self, group_id: &str, name: &str, location: &str) -> String {
+        self.world.lock().seed_application_gateway(group_id, name, location)
+    }
+
     pub fn images(&self) -> Vec<Image> {
         self.world.lock().images.all().to_vec()
     }

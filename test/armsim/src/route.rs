@@ -18,6 +18,7 @@ pub enum Kind {
     LoadBalancer,
     Nic,
     ApplicationSecurityGroup,
+    ApplicationGateway,
     Bastion,
     PrivateEndpoint,
     DnsZone,
@@ -35,7 +36,7 @@ pub enum Kind {
     Instance,
 }
 
-const TYPES: [(Kind, &str); 26] = [
+const TYPES: [(Kind, &str); 27] = [
     (Kind::Group, "Microsoft.Resources/resourceGroups"),
     (Kind::Deployment, "Microsoft.Resources/deployments"),
     (Kind::Identity, "Microsoft.ManagedIdentity/userAssignedIdentities"),
@@ -47,6 +48,7 @@ const TYPES: [(Kind, &str); 26] = [
     (Kind::LoadBalancer, "Microsoft.Network/loadBalancers"),
     (Kind::Nic, "Microsoft.Network/networkInterfaces"),
     (Kind::ApplicationSecurityGroup, "Microsoft.Network/applicationSecurityGroups"),
+    (Kind::ApplicationGateway, "Microsoft.Network/applicationGateways"),
     (Kind::Bastion, "Microsoft.Network/bastionHosts"),
     (Kind::PrivateEndpoint, "Microsoft.Network/privateEndpoints"),
     (Kind::DnsZone, "Microsoft.Network/privateDnsZones"),

@@ -30,6 +30,30 @@ struct Properties {
     features: Vec<Feature>,
     /// Only a version in a private gallery has a publishing profile.
     publishing_profile: Option<PublishingProfile>,
+    /// The Marketplace gives the OS disk here, and the other sources in the storage profile.
+    os_disk_image: OsDisk,
+    storage_profile: StorageProfile,
+}
+
+impl Properties {
+    fn os_disk_gib(&self) -> Option<u32> {
+        self.os_disk_image.gib.or(self.storage_profile.os_disk_image.gib)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StorageProfile {
+    #[serde(alias = "osDisk")]
+    os_disk_image: OsDisk,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OsDisk {
+    /// Each kind of source has its own name for it.
+    #[serde(rename = "diskSizeGB", alias = "sizeInGB", alias = "sizeInGb")]
+    gib: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,13 +83,13 @@ pub async fn image(arm: &Arm, subscription: &str, location: &str, image: &Image)
     if let Some(community) = image.compute_gallery.as_ref().filter(|it| it.subscription_id.is_empty()) {
         let ComputeGalleryImage { gallery, name, version, .. } = community;
         let definition = reader.in_location().child("communityGalleries", gallery).child("images", name);
-        return reader.gallery(&definition, version, ImageLookup::offline(Some(image))).await;
+        return reader.gallery(&definition, version, ImageLookup::offline(Some(image)).properties().cloned()).await;
     }
     let id = image_reference::from_image(image).sub_resource.id.as_deref().and_then(ResourceId::parse);
     let is = |id: &ResourceId, type_: &str| id.type_().eq_ignore_ascii_case(type_);
     match id.filter(|id| !id.group_name().is_empty()) {
-        Some(id) if is(&id, "versions") => reader.gallery(&id.parent(), id.name(), ImageLookup::Unknown).await,
-        Some(id) if is(&id.parent(), "galleries") => reader.gallery(&id, LATEST, ImageLookup::Unknown).await,
+        Some(id) if is(&id, "versions") => reader.gallery(&id.parent(), id.name(), None).await,
+        Some(id) if is(&id.parent(), "galleries") => reader.gallery(&id, LATEST, None).await,
         Some(id) if is(&id, "images") => reader.managed(&id).await,
         _ => Ok(ImageLookup::Unknown),
     }
@@ -79,16 +103,21 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Reads the properties from the image definition unless they are `known`, and checks that the version is here.
-    async fn gallery(&self, definition: &ResourceId, version: &str, known: ImageLookup) -> Result<ImageLookup, Error> {
+    async fn gallery(
+        &self,
+        definition: &ResourceId,
+        version: &str,
+        known: Option<ImageProperties>,
+    ) -> Result<ImageLookup, Error> {
         let what = format!("image {} of gallery {}", definition.name(), definition.parent().name());
-        let mut lookup = known;
-        if lookup == ImageLookup::Unknown {
-            match self.get::<Reply>(definition.segments(), GALLERY_API_VERSION, &[]).await? {
-                Some(found) => lookup = ImageLookup::Found(found.properties.into()),
+        let properties = match known {
+            Some(known) => known,
+            None => match self.get::<Reply>(definition.segments(), GALLERY_API_VERSION, &[]).await? {
+                Some(found) => found.properties.into(),
                 None => return Ok(self.missing(&what)),
-            }
-        }
-        let versions: Vec<Reply> = if version.eq_ignore_ascii_case(LATEST) {
+            },
+        };
+        let mut versions: Vec<Reply> = if version.eq_ignore_ascii_case(LATEST) {
             let url = self.arm.url(&definition.with("versions"), GALLERY_API_VERSION, &[])?;
             self.arm.list(url).await?.into_iter().map(arm::parse).collect::<Result<_, _>>()?
         } else {
@@ -98,7 +127,13 @@ impl Reader<'_> {
             let regions = version.properties.publishing_profile.as_ref().map_or(&[][..], |it| &it.target_regions);
             regions.is_empty() || regions.iter().any(|region| self.is_here(&region.name))
         };
-        Ok(if versions.iter().any(is_here) { lookup } else { self.missing(&format!("version {version} of {what}")) })
+        versions.retain(is_here);
+        if versions.is_empty() {
+            return Ok(self.missing(&format!("version {version} of {what}")));
+        }
+        // Azure chooses what `latest` means, so we go by the smallest version. Its size is one that all others need too.
+        let os_disk_gib = versions.iter().map(|version| version.properties.os_disk_gib()).min().flatten();
+        Ok(ImageLookup::Found(ImageProperties { os_disk_gib, ..properties }))
     }
 
     async fn marketplace(&self, image: &MarketplaceImage) -> Result<ImageLookup, Error> {
@@ -170,6 +205,7 @@ impl From<Properties> for ImageProperties {
             arm64: properties.architecture.eq_ignore_ascii_case("Arm64"),
             needs_security_type: !security_types.is_empty() && !security.ends_with("supported"),
             security_types,
+            os_disk_gib: properties.os_disk_gib(),
         }
     }
 }

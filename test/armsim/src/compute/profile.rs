@@ -46,7 +46,8 @@ pub fn complete(world: &World, profile: &mut Value, demand: &Demand) -> ArmResul
     if profile["osProfile"].get("windowsConfiguration").is_some() || publisher.starts_with("MicrosoftWindows") {
         profile["storageProfile"]["osDisk"].set_default("osType", "Windows");
     }
-    complete_storage(&mut profile["storageProfile"], &size)?;
+    let image_gib = world.images.os_disk_gib(profile);
+    complete_storage(&mut profile["storageProfile"], &size, image_gib)?;
     let is_windows = profile["storageProfile"]["osDisk"]["osType"] == "Windows";
     complete_os(&mut profile["osProfile"], is_windows)?;
     complete_priority(profile)?;
@@ -75,7 +76,7 @@ pub fn find_size<'a>(world: &'a World, demand: &Demand) -> ArmResult<Size<'a>> {
     Ok(size)
 }
 
-fn complete_storage(storage: &mut Value, size: &Size) -> ArmResult<()> {
+fn complete_storage(storage: &mut Value, size: &Size, image_gib: u32) -> ArmResult<()> {
     let image = &storage["imageReference"];
     let is_marketplace = ["publisher", "offer", "sku", "version"].iter().all(|field| image[field].is_string());
     let by_id = ["id", "communityGalleryImageId", "sharedGalleryImageId"].iter().filter(|it| image[it].is_string());
@@ -87,8 +88,7 @@ fn complete_storage(storage: &mut Value, size: &Size) -> ArmResult<()> {
     disk.set_default("osType", "Linux");
     disk.set_default("createOption", "FromImage");
     disk.set_default("caching", if is_ephemeral { "ReadOnly" } else { "None" });
-    let image_gigabytes = if disk["osType"] == "Windows" { 127 } else { 30 };
-    disk.set_default("diskSizeGB", image_gigabytes);
+    disk.set_default("diskSizeGB", image_gib);
     if !is_unmanaged(disk) {
         let type_ = if is_ephemeral { "Standard_LRS" } else { default_disk_type(size) };
         disk["managedDisk"].set_default("storageAccountType", type_);

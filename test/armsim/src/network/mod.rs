@@ -1,6 +1,7 @@
 //! Microsoft.Network. Children such as subnets live inside their parent's body, as they do in Azure.
 
 mod addresses;
+mod application_gateways;
 mod bastions;
 mod load_balancers;
 mod peerings;
@@ -89,6 +90,7 @@ fn put(world: &mut World, request: &Request, address: &Address) -> ArmResult<Rep
         Kind::PublicIp => "PublicIPAddress",
         Kind::LoadBalancer => "LoadBalancer",
         Kind::ApplicationSecurityGroup => "ApplicationSecurityGroup",
+        Kind::ApplicationGateway => return Err(ArmError::not_simulated("writes of an Application Gateway")),
         Kind::Bastion => "BastionHost",
         Kind::PrivateEndpoint => "PrivateEndpoint",
         _ => "NetworkInterface",

@@ -1,6 +1,6 @@
 //! Changes to a scale set that do not come from its pool's own spec.
 
-use crate::accidents::make;
+use crate::accidents::{group_id, make};
 use crate::placed::placed;
 use crate::support::*;
 
@@ -15,6 +15,18 @@ fn change_in_azure(cluster: &Cluster, method: &str, change: impl FnOnce(&mut Val
 
 fn with_profile(set: &Value, part: &str) -> Value {
     json!({"location": "eastus", "properties": {"virtualMachineProfile": {part: set.pointer(PROFILE).unwrap()[part]}}})
+}
+
+/// Makes a person's internal load balancer with an inbound NAT pool, and returns that pool's ID.
+async fn nat_pool(cluster: &Cluster<'_>) -> Result<String> {
+    let subnet = cluster.scale_set().pointer(FIRST_ADDRESS).unwrap()["subnet"].clone();
+    let balancer = format!("{}/providers/Microsoft.Network/loadBalancers/ssh", group_id(&cluster.name));
+    let pool = json!({"protocol": "Tcp", "backendPort": 22, "frontendPortRangeStart": 5000, "frontendPortRangeEnd": 5099,
+        "frontendIPConfiguration": {"id": format!("{balancer}/frontendIPConfigurations/front")}});
+    let properties = json!({"frontendIPConfigurations": [{"name": "front", "properties": {"subnet": subnet}}],
+        "inboundNatPools": [{"name": "ssh", "properties": pool}]});
+    make(cluster, &cluster.name, "loadBalancers/ssh", properties).await?;
+    Ok(format!("{balancer}/inboundNatPools/ssh"))
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -33,11 +45,15 @@ async fn a_changed_model_is_put_right_its_instances_are_replaced_and_what_others
         let balancer_id = cluster.resource(&balancer)["id"].take();
         let pools = json!([{"id": format!("{}/backendAddressPools/{balancer}-backendPool", text(&balancer_id))}]);
         let applications = make(cluster, &cluster.name, "applicationSecurityGroups/web", json!({})).await?;
+        let gateway_pool = sandbox.armsim().seed_application_gateway(&group_id(&cluster.name), "ingress", "eastus");
+        // A Flexible set cannot have inbound NAT pools.
+        let nat_pools = if cluster.name == "uni" { json!([{"id": nat_pool(cluster).await?}]) } else { Value::Null };
         let security_group = json!({"id": cluster.resource(&format!("/{}-node-nsg", cluster.name))["id"]});
         let interface = FIRST_ADDRESS.trim_end_matches("/ipConfigurations/0/properties");
         change_in_azure(cluster, "PUT", |set| {
-            let attached =
-                json!({"loadBalancerBackendAddressPools": pools, "applicationSecurityGroups": [{"id": applications}]});
+            let attached = json!({"loadBalancerBackendAddressPools": pools, "loadBalancerInboundNatPools": nat_pools,
+                "applicationSecurityGroups": [{"id": applications}],
+                "applicationGatewayBackendAddressPools": [{"id": gateway_pool}]});
             e2e::merge(set.pointer_mut(FIRST_ADDRESS).unwrap(), &attached);
             set.pointer_mut(interface).unwrap()["networkSecurityGroup"] = security_group.clone();
             with_profile(set, "networkProfile")
@@ -46,6 +62,7 @@ async fn a_changed_model_is_put_right_its_instances_are_replaced_and_what_others
         assert_eq!(writes_to(&sandbox, &cluster.set).len(), writes);
 
         let right = cluster.scale_set();
+        assert_mentions(&right.pointer(FIRST_ADDRESS).unwrap().to_string(), &[&gateway_pool, &applications]);
         let is_right = async || {
             let parts =
                 ["/sku/name".to_owned(), format!("{PROFILE}/storageProfile/imageReference"), FIRST_ADDRESS.into()];

@@ -68,7 +68,11 @@ async fn what_cannot_boot_is_refused_before_any_write_and_a_running_pool_is_only
         &cluster.reason("AzureMachine", "test-arm", "SpecAccepted", "VMSizeCannotBootImage").await?,
         &["Arm64"],
     );
-    assert!(writes_to(&sandbox, "test-arm").is_empty());
+    let ephemeral = json!({"diffDiskSettings": {"option": "Local", "placement": "ResourceDisk"}});
+    add_machine(&cluster, "test-ephemeral", &json!({"vmSize": "Standard_D2s_v3", "osDisk": ephemeral})).await?;
+    let message = cluster.reason("AzureMachine", "test-ephemeral", "SpecAccepted", "VMSizeLacksFeature").await?;
+    assert_mentions(&message, &["of 16 GiB, and the image needs 30"]);
+    assert!(writes_to(&sandbox, "test-arm").is_empty() && writes_to(&sandbox, "test-ephemeral").is_empty());
 
     keep_only("1.34.3");
     set_version("v1.34.2").await?;

@@ -19,6 +19,8 @@ use crate::{
 };
 
 const REFERENCE_GALLERY: &str = "/CommunityGalleries/ClusterAPI-f72ceb4f-5159-4c26-a0fe-2ea738f0d019";
+const LINUX_GIB: u32 = 30;
+const WINDOWS_GIB: u32 = 127;
 const UBUNTU: &str = "Canonical:ubuntu-24_04-lts";
 const REFERENCE_IMAGES: &str =
     "capi-ubun2-2204 capi-ubun2-2404 capi-win-2019-containerd capi-win-2022-containerd capi-win-2025-containerd";
@@ -35,6 +37,8 @@ pub struct Image {
     pub nvme: bool,
     /// The feature `SecurityType`, such as `TrustedLaunchSupported`.
     pub security_type: Option<String>,
+    /// The size of its OS disk. Without one, reads show none, and a VM gets the usual size for its operating system.
+    pub os_disk_gib: Option<u32>,
     /// Without a list, every version exists.
     pub versions: Option<Vec<String>>,
     /// Without a list, it is in every region.
@@ -84,8 +88,10 @@ pub struct Images(Vec<Image>);
 
 impl Default for Images {
     fn default() -> Self {
-        let reference =
-            REFERENCE_IMAGES.split(' ').map(|name| Image::new(&format!("{REFERENCE_GALLERY}/Images/{name}")));
+        let reference = REFERENCE_IMAGES.split(' ').map(|name| Image {
+            os_disk_gib: Some(if name.starts_with("capi-win") { WINDOWS_GIB } else { LINUX_GIB }),
+            ..Image::new(&format!("{REFERENCE_GALLERY}/Images/{name}"))
+        });
         let ubuntu = [Image::modern(&format!("{UBUNTU}:server")), Image::new(&format!("{UBUNTU}:server-gen1"))];
         Self(reference.chain(ubuntu).collect())
     }
@@ -111,6 +117,12 @@ impl Images {
             |version: &&String| version.split('.').map(|part| part.parse().ok()).collect::<Vec<Option<u64>>>();
         let versions = self.find(&reference)?.versions.as_ref();
         versions.map_or(Some("1.0.0".into()), |versions| versions.iter().max_by_key(numbers).cloned())
+    }
+
+    /// The size of the profile's OS disk if it names none.
+    pub fn os_disk_gib(&self, profile: &Value) -> u32 {
+        let usual = if profile["storageProfile"]["osDisk"]["osType"] == "Windows" { WINDOWS_GIB } else { LINUX_GIB };
+        Reference::of(profile).and_then(|reference| self.find(&reference)?.os_disk_gib).unwrap_or(usual)
     }
 
     fn find(&self, reference: &Reference) -> Option<&Image> {

@@ -75,22 +75,34 @@ fn envelope(id: &str, path: &ImagePath, properties: Value) -> Value {
 fn render_version(image: &Image, reference: &Reference, path: &ImagePath, version: &str) -> Value {
     let id = format!("{}/versions/{version}", image.name);
     if reference.is_marketplace() {
-        return json!({"name": version, "location": path.location, "id": id, "properties": properties(image)});
+        let properties = with_size(properties(image), image, &["osDiskImage", "sizeInGb"]);
+        return json!({"name": version, "location": path.location, "id": id, "properties": properties});
     }
     if path.location.is_some() {
-        return envelope(&id, path, json!({"excludeFromLatest": false}));
+        let properties = json!({"excludeFromLatest": false});
+        return envelope(&id, path, with_size(properties, image, &["storageProfile", "osDiskImage", "diskSizeGB"]));
     }
     // Azure gives these regions by their display names, such as "East US".
     let regions = catalogue::locations().filter(|location| image.is_in(location));
     let regions: Value = regions.map(|location| json!({"name": location.replace("us", " US")})).collect();
-    envelope(&id, path, json!({"provisioningState": "Succeeded", "publishingProfile": {"targetRegions": regions}}))
+    let properties = json!({"provisioningState": "Succeeded", "publishingProfile": {"targetRegions": regions}});
+    envelope(&id, path, with_size(properties, image, &["storageProfile", "osDiskImage", "sizeInGB"]))
+}
+
+/// Each kind of source has its own `place` for the size of the OS disk.
+fn with_size(mut properties: Value, image: &Image, place: &[&str]) -> Value {
+    if let Some(gib) = image.os_disk_gib {
+        *place.iter().fold(&mut properties, |value, name| &mut value[name]) = json!(gib);
+    }
+    properties
 }
 
 fn render_managed(image: &Image) -> Value {
+    let properties = json!({"provisioningState": "Succeeded", "hyperVGeneration": image.generation()});
     json!({
         "id": image.name,
         "name": last_segment(&image.name),
         "location": catalogue::locations().find(|location| image.regions.is_some() && image.is_in(location)).unwrap_or("eastus"),
-        "properties": {"provisioningState": "Succeeded", "hyperVGeneration": image.generation()},
+        "properties": with_size(properties, image, &["storageProfile", "osDisk", "diskSizeGB"]),
     })
 }
