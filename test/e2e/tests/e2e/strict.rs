@@ -2,6 +2,7 @@
 
 use armsim::Settings;
 use e2e::TEMPLATE_DEFAULTS;
+use futures::future::try_join_all;
 
 use crate::kubeadm;
 use crate::support::*;
@@ -31,15 +32,14 @@ async fn grow_roll_shrink_and_delete(
     cluster.delete().await
 }
 
-async fn play(cluster: Cluster<'_>, manifests: Manifests) -> Result<()> {
-    cluster.apply(&manifests).await?;
+async fn play(cluster: &Cluster<'_>) -> Result<()> {
     let edit = async |workers, size: Option<&str>| {
         if let Some(size) = size {
             cluster.edit_pool(json!({"template": {"vmSize": size}})).await?;
         }
         cluster.scale(workers).await
     };
-    anyhow::Context::context(grow_roll_shrink_and_delete(&cluster, edit).await, format!("in {}", cluster.name))
+    anyhow::Context::context(grow_roll_shrink_and_delete(cluster, edit).await, format!("in {}", cluster.name))
 }
 
 async fn template(cluster: &Cluster<'_>, flavor: &str) -> Result<Manifests> {
@@ -50,15 +50,17 @@ async fn template(cluster: &Cluster<'_>, flavor: &str) -> Result<Manifests> {
 async fn play_templates<const N: usize>(flavors: [&str; N]) -> Result<()> {
     let sandbox = Sandbox::borrow(strict(true)).await?;
     let before = sandbox.armsim().resources();
-    let play_one = async |flavor: &str| {
-        let cluster = Cluster::new(&sandbox, "default", if flavor.is_empty() { "plain" } else { flavor });
-        let manifests = template(&cluster, flavor).await?;
-        play(cluster, manifests).await?;
-        let first = writes_to(&sandbox, &format!("{SET}{flavor}")).into_iter().find(|write| write.method == "PUT");
+    let clusters =
+        flavors.map(|flavor| Cluster::new(&sandbox, "default", if flavor.is_empty() { "plain" } else { flavor }));
+    let manifests =
+        try_join_all(clusters.iter().zip(flavors).map(|(cluster, flavor)| template(cluster, flavor))).await?;
+    kubeadm::apply_together(&Vec::from_iter(clusters.iter().zip(&manifests))).await?;
+    try_join_all(clusters.iter().map(play)).await?;
+    for cluster in &clusters {
+        let first =
+            writes_to(&sandbox, &format!("{SET}{}", cluster.set)).into_iter().find(|write| write.method == "PUT");
         assert_eq!(first.unwrap().body["zones"], json!(["1", "2", "3"]));
-        anyhow::Ok(())
-    };
-    futures::future::try_join_all(flavors.map(play_one)).await?;
+    }
     assert_nothing_is_refused_or_left(&sandbox, &before);
     Ok(())
 }
@@ -92,11 +94,11 @@ async fn the_windows_and_cluster_class_templates_live_their_life_in_a_new_subscr
     let sandbox = Sandbox::borrow(strict(true)).await?;
     let before = sandbox.armsim().resources();
     let windows = Cluster::new(&sandbox, "default", "mixed").with_pool("mixed-win", "mixed-win");
-    let manifests = template(&windows, "windows").await?;
+    let classy = Cluster::new(&sandbox, "classy", "classy");
+    let manifests = tokio::try_join!(template(&windows, "windows"), template(&classy, "clusterclass"))?;
+    kubeadm::apply_together(&[(&windows, &manifests.0), (&classy, &manifests.1)]).await?;
     let classy = async {
-        let cluster = Cluster::new(&sandbox, "classy", "classy");
-        cluster.apply(&template(&cluster, "clusterclass").await?).await?;
-        let cluster = with_topology_pool(cluster, "workers").await?;
+        let cluster = with_topology_pool(classy, "workers").await?;
         let edit = async |replicas, size: Option<&str>| {
             let overrides = size.map(|size| json!({"overrides": [{"name": "workerSize", "value": size}]}));
             let mut workers = json!({"class": "linux", "name": "workers", "replicas": replicas});
@@ -106,7 +108,7 @@ async fn the_windows_and_cluster_class_templates_live_their_life_in_a_new_subscr
         };
         grow_roll_shrink_and_delete(&cluster, edit).await
     };
-    tokio::try_join!(play(windows, manifests), classy)?;
+    tokio::try_join!(play(&windows), classy)?;
     assert_nothing_is_refused_or_left(&sandbox, &before);
     Ok(())
 }
@@ -119,8 +121,8 @@ async fn the_go_providers_machinepool_flavor_lives_its_life_unchanged() -> Resul
     let before = sandbox.armsim().resources();
     let cluster = Cluster::new(&sandbox, "default", "theirs").with_pool("theirs-mp-0", "theirs-mp-0");
     let flavor = format!("--from={}", data.join("capz/flavors/cluster-template-machinepool.yaml").display());
-    let manifests = Manifests::parse(&cluster.generate(1, &[&flavor], &[]).await?)?;
-    play(cluster, manifests).await?;
+    cluster.apply(&Manifests::parse(&cluster.generate(1, &[&flavor], &[]).await?)?).await?;
+    play(&cluster).await?;
     assert_nothing_is_refused_or_left(&sandbox, &before);
     Ok(())
 }
