@@ -7,9 +7,13 @@ use crate::support::*;
 pub const POOLS: [(&str, &str); 3] = [("uniform", ""), ("flexible", "flexible"), ("placed", "placement")];
 
 pub fn pools(sandbox: &Sandbox) -> [Cluster<'_>; 3] {
+    pools_in(sandbox, "default")
+}
+
+pub fn pools_in<'a>(sandbox: &'a Sandbox, namespace: &str) -> [Cluster<'a>; 3] {
     POOLS.map(|(way, _)| {
         let name = format!("life-{way}");
-        Cluster::new(sandbox, "default", "life").with_pool(&name, &name)
+        Cluster::new(sandbox, namespace, "life").with_pool(&name, &name)
     })
 }
 

@@ -8,27 +8,37 @@ use super::*;
 async fn a_deletion_waits_for_overwritten_tags_and_names_the_one_to_restore() -> Result<()> {
     let sandbox = Sandbox::borrow(restless()).await?;
     let (azure, before) = (sandbox.armsim(), resource_ids(&sandbox));
-    let cluster = &running(&sandbox, 1).await?;
-    all_ready(cluster).await?;
+    let (pools, _) = trio::running(&sandbox, 1, json!({})).await?;
+    let cluster = &pools[0];
     let machine = name(&control_plane(cluster).await?).to_owned();
     let vm = cluster.resource(&format!("/virtualMachines/{machine}"));
-    let victims = [("AzureMachinePool", &cluster.pool, cluster.scale_set()), ("AzureMachine", &machine, vm)];
-    let tags_of = |resource: &Value| {
-        format!("{}/providers/Microsoft.Resources/tags/default?api-version=2021-04-01", text(&resource["id"]))
-    };
-    let overwritten = [azure.resource(&group_id("test")).unwrap()["tags"].take(), json!({"team": "shop"})];
-    for ((.., resource), tags) in victims.iter().zip(overwritten) {
-        azure.outside("PUT", &tags_of(resource), Some(&json!({"properties": {"tags": tags}})))?;
+    let mut victims = Vec::from_iter(pools.iter().map(|pool| ("AzureMachinePool", &pool.pool, pool.scale_set())));
+    victims.push(("AzureMachinePool", &pools[2].pool, pools[2].instances().remove(0)));
+    victims.push(("AzureMachine", &machine, vm));
+    let overwritten = [azure.resource(&group_id("life")).unwrap()["tags"].take(), json!({"team": "shop"})];
+    for ((.., resource), tags) in victims.iter().zip(overwritten.iter().cycle()) {
+        overwrite_tags(&sandbox, resource, tags)?;
     }
+    // A VM that its scale set has made goes with that set, whatever its own tags say.
+    overwrite_tags(&sandbox, &pools[1].instances()[0], &overwritten[1])?;
 
     cluster.start_deleting().await?;
+    for pool in &pools {
+        pool.expect_no_drains().await?;
+    }
     for (kind, name, resource) in &victims {
         let is_deleted =
             async || Ok(cluster.objects.get(kind, name).await?["metadata"]["deletionTimestamp"].is_string());
         cluster.until("the object is being deleted", is_deleted).await?;
         let owner = format!("default/{kind}/{name}");
-        let message = cluster.reason(kind, name, "Ready", "ResourceNotOwned").await?;
-        assert_mentions(&message, &[&format!("restore the tag capvmss-owner={owner}")]);
+        let remedy = format!(
+            "/{}: has lost its tags, so it is left alone; restore the tag capvmss-owner={owner}",
+            text(&resource["name"])
+        );
+        let names_it = async || {
+            Ok(text(&condition(&cluster.objects.get(kind, name).await?, "Ready")["message"]).contains(&remedy))
+        };
+        cluster.until("it names the tag to restore", names_it).await?;
         assert!(azure.resource(text(&resource["id"])).is_some());
         azure.add_tag(text(&resource["id"]), "capvmss-owner", &owner)?;
         // The next try would otherwise be up to five minutes away.
@@ -36,6 +46,34 @@ async fn a_deletion_waits_for_overwritten_tags_and_names_the_one_to_restore() ->
     }
     cluster.gone().await?;
     assert_eq!(resource_ids(&sandbox), before);
+    Ok(())
+}
+
+fn overwrite_tags(sandbox: &Sandbox, resource: &Value, tags: &Value) -> Result<()> {
+    let path = format!("{}/providers/Microsoft.Resources/tags/default?api-version=2021-04-01", text(&resource["id"]));
+    sandbox.armsim().outside("PUT", &path, Some(&json!({"properties": {"tags": tags}}))).map(drop)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn deleting_the_namespace_ends_and_the_log_names_what_stays_since_no_event_can() -> Result<()> {
+    let sandbox = start().await?;
+    let (before, pools) = (resource_ids(&sandbox), trio::pools_in(&sandbox, "doomed"));
+    let cluster = &pools[0];
+    let mut manifests = with_password(trio::manifests(&pools, 1).await?);
+    manifests.edit("Secret", &json!({"metadata": {"namespace": "doomed"}}));
+    cluster.apply(&manifests).await?;
+    all_settled(&pools, 1).await?;
+    let mine = make(cluster, "life", "routeTables/mine", json!({})).await?;
+
+    cluster.expect_no_drains().await?;
+    let namespaces = e2e::Objects { client: sandbox.management(), namespace: String::new() };
+    namespaces.delete("Namespace", "doomed").await?;
+    cluster.until("the namespace is gone", async || Ok(namespaces.get("Namespace", "doomed").await?.is_null())).await?;
+    let mut left = resource_ids(&sandbox);
+    left.retain(|id| !before.contains(id));
+    assert_eq!(left, [group_id("life"), mine]);
+    let log = sandbox.manager().log()?;
+    assert!(log.lines().any(|line| line.contains("ResourcesLeft") && line.contains("mine")), "{log}");
     Ok(())
 }
 

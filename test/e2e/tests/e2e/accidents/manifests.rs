@@ -2,13 +2,23 @@
 
 use super::*;
 
-const KINDS: [&str; 2] = ["AzureCluster", "AzureMachinePool"];
+const KINDS: [&str; 3] = ["AzureCluster", "AzureMachine", "AzureMachinePool"];
 const OTHER_KINDS: [&str; 3] = ["Cluster", "KubeadmConfig", "MachinePool"];
 
 #[tokio::test(flavor = "multi_thread")]
 async fn replacing_objects_with_their_unchanged_manifests_changes_nothing_even_if_the_status_is_lost() -> Result<()> {
     let sandbox = Sandbox::borrow(impatient()).await?;
-    let (pools, manifests) = trio::running(&sandbox, 1, json!({"spec": {"template": {"sshPublicKey": null}}})).await?;
+    let pools = trio::pools(&sandbox);
+    let mut manifests = trio::manifests(&pools, 1).await?;
+    manifests.edit("AzureMachinePool", &json!({"spec": {"template": {"sshPublicKey": null}}}));
+    manifests.edit("AzureMachineTemplate", &json!({"spec": {"template": {"spec": {"sshPublicKey": null}}}}));
+    pools[0].apply(&manifests).await?;
+    all_settled(&pools, 1).await?;
+    // A machine as it would be kept in Git.
+    let mut machine = back_up(&pools[0], &["AzureMachine"]).await?;
+    let written = json!({"metadata": {"annotations": null, "finalizers": null}, "spec": {"providerID": null}});
+    machine.edit("AzureMachine", &written);
+    manifests.0.extend(machine.0);
     let first = sandbox.armsim().writes().len();
     for loses_status in [false, true] {
         sandbox.kill_manager();

@@ -54,18 +54,22 @@ async fn restore_elsewhere_and_delete(cluster: &Cluster<'_>, namespace: &str) ->
         "Secret",
         "AzureClusterIdentity",
         "AzureCluster",
+        "AzureMachine",
         "AzureMachinePool",
         "AzureMachinePoolMachine",
         "KubeadmConfig",
+        "Machine",
         "MachinePool",
         "Cluster",
     ];
     let mut backup = back_up(cluster, &kinds).await?;
-    backup.0.retain(|object| object["kind"] != "KubeadmConfig" || !name(object).contains("control-plane"));
     backup.0.retain(|object| object["kind"] != "Secret" || name(object).ends_with("-login"));
     backup.0.iter_mut().for_each(|object| object["metadata"]["namespace"] = json!(namespace));
     backup.edit("AzureClusterIdentity", &json!({"spec": {"allowedNamespaces": {"list": [namespace]}}}));
+    // The control plane is not restored, so nothing else would remove its hook or delete its Machine.
     backup.edit("Cluster", &json!({"spec": {"controlPlaneRef": null}}));
+    let hook = json!({"pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup": null});
+    backup.edit("Machine", &json!({"metadata": {"annotations": hook}}));
     let copy = Cluster::new(cluster.sandbox, namespace, &cluster.name);
     copy.apply(&backup).await?;
     let has_reason = async |kind: &str, name: &str| {
@@ -75,8 +79,18 @@ async fn restore_elsewhere_and_delete(cluster: &Cluster<'_>, namespace: &str) ->
     };
     has_reason("AzureCluster", &cluster.name).await?;
     has_reason("AzureMachinePool", &cluster.azure_pool).await?;
+    let machine = name(&control_plane(&copy).await?).to_owned();
+    has_reason("AzureMachine", &machine).await?;
     copy.objects.delete("Cluster", &cluster.name).await?;
-    cluster.until("the copy is gone", async || Ok(copy.objects.get("Cluster", &cluster.name).await?.is_null())).await
+    copy.objects.delete("Machine", &machine).await?;
+    for (kind, name) in [("Cluster", &cluster.name), ("AzureMachine", &machine)] {
+        cluster
+            .until(&format!("the copy of the {kind} is gone"), async || {
+                Ok(copy.objects.get(kind, name).await?.is_null())
+            })
+            .await?;
+    }
+    Ok(())
 }
 
 /// Makes a network resource as a person would, and its group if need be. Returns its ID.
@@ -93,7 +107,7 @@ pub async fn make(cluster: &Cluster<'_>, group: &str, path: &str, properties: Va
     cluster.until("the person's resource exists", is_made).await.map(|()| id)
 }
 
-fn group_id(name: &str) -> String {
+pub fn group_id(name: &str) -> String {
     format!("/subscriptions/{}/resourceGroups/{name}", sandbox::SUBSCRIPTION_ID)
 }
 

@@ -178,8 +178,15 @@ impl History<'_> {
                 let own = Vec::from_iter(all.iter().map(name).filter(|name| name.starts_with(&cluster.name)));
                 let object = (*own.choose(rng).unwrap()).to_owned();
                 self.pause(kind, &object, json!("")).await?;
+                let stops_the_pool = ["Cluster", "MachinePool", "AzureMachinePool"].contains(&kind);
+                if stops_the_pool {
+                    cluster.reason("AzureMachinePool", &cluster.azure_pool, "Paused", "Paused").await?;
+                }
+                let first = azure.writes().len();
                 self.roll().await?;
                 reads(&self.cluster, "/other-workers", 5).await?;
+                let writes = writes_since(sandbox, first);
+                anyhow::ensure!(!stops_the_pool || writes.is_empty(), "a paused pool wrote: {writes:?}");
                 self.pause(kind, &object, Value::Null).await?;
             }
             Act::Roll => self.roll().await?,
