@@ -18,8 +18,8 @@ const FIRST_POLL: Duration = Duration::from_secs(1);
 pub(super) struct Writes {
     running: BTreeMap<Operation, Running>,
     lanes: BTreeMap<Purpose, Lane>,
-    /// How long the last growth and the last batch of deletes took.
-    took: BTreeMap<Purpose, Duration>,
+    /// How long the last two growths and the last two batches of deletes took, the later one first.
+    took: BTreeMap<Purpose, [Duration; 2]>,
     /// Refusals for want of capacity or quota that other pools have not been told of yet.
     pub refusals: Vec<Error>,
 }
@@ -120,7 +120,9 @@ impl Writes {
     }
 
     pub fn note_started(&mut self, sent: Sent, retry_after: Duration, now: Timestamp) {
-        let expected = self.took.get(&sent.write.purpose()).map(|took| first_poll(*took, retry_after));
+        // One quick operation says little about the next, so we go by the slower of two.
+        let took = self.took.get(&sent.write.purpose()).map(|[last, earlier]| *last.max(earlier));
+        let expected = took.map(|took| first_poll(took, retry_after));
         let (operation, wait) = match &sent.write {
             // Growth also schedules an early listing, which takes the place of one poll.
             write if write.added() > 0 => {
@@ -135,7 +137,8 @@ impl Writes {
 
     pub fn note_duration(&mut self, write: &SetWrite, took: Duration) {
         if write.added() > 0 || write.purpose() == Purpose::Deletes {
-            self.took.insert(write.purpose(), took);
+            let known = self.took.entry(write.purpose()).or_default();
+            *known = [took, known[0]];
         }
     }
 
