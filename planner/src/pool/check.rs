@@ -16,7 +16,7 @@ pub(super) fn plan(
     let spec = &input.spec;
     let keeps = |holds: bool, rule| if holds { Ok(()) } else { Err(rule) };
     let instance = |id: &String| members.iter().find(|member| member.id == *id && member.is_instance());
-    let may_lose_vm = |member: &Member| match member.machine().or(member.stray_machine.as_ref()) {
+    let may_lose_vm = |member: &Member| match member.machine_or_stray() {
         Some(machine) => machine.phase == MachinePhase::Drained,
         None => spec.deleting || member.phase == Phase::LaunchFailed || member.is_deleting(),
     };

@@ -213,9 +213,14 @@ impl Member {
         self.pool_machine.as_ref()?.machine.as_ref()
     }
 
+    /// Its Machine, even if that has lost its pool machine.
+    pub fn machine_or_stray(&self) -> Option<&Machine> {
+        self.machine().or(self.stray_machine.as_ref())
+    }
+
     /// Whether Cluster API has nothing left to do before its VM may go.
     pub fn needs_no_drain(&self) -> bool {
-        self.machine().or(self.stray_machine.as_ref()).is_none_or(|machine| machine.phase == MachinePhase::Drained)
+        self.machine_or_stray().is_none_or(|machine| machine.phase == MachinePhase::Drained)
     }
 
     pub fn has_had_node(&self) -> bool {

@@ -22,7 +22,7 @@ impl Removal<'_> {
     /// `None` for an instance without a Machine, which keeps its turn until Cluster API has made one.
     pub fn step(&self) -> Option<Step> {
         let Self { member, reason } = self;
-        member.machine().or(member.stray_machine.as_ref())?;
+        member.machine_or_stray()?;
         // Cluster API drains a Machine only while it has its pool machine. One that has lost it is given another
         // first, if there is a VM for that and the pool stays.
         let would_be_drained = member.pool_machine.as_ref().is_some_and(|it| it.machine.is_some() && !it.is_deleting());
@@ -39,7 +39,7 @@ pub fn unavoidable<'a>(input: &'a Input, members: &'a [Member]) -> impl Iterator
     let is_superseded = spec.successor.as_ref().is_some_and(|it| it.has_taken_over || may_drain(it));
     let only_priority = input.offerings.as_ref().and_then(|it| it.candidates.first()).map(|only| only.priority);
     members.iter().filter_map(move |member| {
-        member.machine().or(member.stray_machine.as_ref()).filter(|machine| machine.phase == MachinePhase::Live)?;
+        member.machine_or_stray().filter(|machine| machine.phase == MachinePhase::Live)?;
         let priority = if spec.kind == Kind::Placed { Some(member.offering.priority) } else { only_priority };
         let reason = match member.is_staying() {
             true if spec.deleting && spec.awaits_successor(input.now) => return None,

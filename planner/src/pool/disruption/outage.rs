@@ -1,7 +1,7 @@
 //! When most of a pool ails at once, the cause is not the instances, and replacing them would only destroy them.
 
+use crate::pool::NodeHealth;
 use crate::pool::instance::{Member, VmState};
-use crate::pool::{Machine, NodeHealth};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outage {
@@ -13,8 +13,9 @@ pub enum Outage {
 }
 
 pub(in crate::pool) fn find(members: &[Member]) -> Option<Outage> {
+    // A Machine that has lost its pool machine for a moment must not tip the count.
     let joined: Vec<&Member> =
-        members.iter().filter(|it| it.is_staying() && machine(it).is_some_and(|it| it.has_node)).collect();
+        members.iter().filter(|it| it.is_staying() && it.machine_or_stray().is_some_and(|it| it.has_node)).collect();
     let is_down = |it: &&&Member| it.state == VmState::Stopped || (it.state == VmState::Failed && !it.is_ready());
     let were_stopped = joined.iter().filter(|it| it.state == VmState::Stopped).count() >= 2;
     let is_off = |it: &&&Member| is_down(it) || (were_stopped && it.state == VmState::Evicted);
@@ -22,13 +23,9 @@ pub(in crate::pool) fn find(members: &[Member]) -> Option<Outage> {
     if down.len() >= 2 && 2 * down.len() > joined.len() {
         return Some(Outage::MostAreDown(down));
     }
-    let is_unknown = |member: &&Member| machine(member).is_some_and(|machine| machine.node == NodeHealth::Unknown);
+    let is_unknown =
+        |member: &&Member| member.machine_or_stray().is_some_and(|machine| machine.node == NodeHealth::Unknown);
     (!joined.is_empty() && joined.iter().all(is_unknown)).then_some(Outage::WorkloadUnreachable)
-}
-
-/// A Machine that has lost its pool machine for a moment must not tip the count.
-fn machine(member: &Member) -> Option<&Machine> {
-    member.machine().or(member.stray_machine.as_ref())
 }
 
 impl Outage {
