@@ -22,7 +22,9 @@ const KEYS: &str = "idle_calls_per_sync grow_calls shrink_calls roll_calls roll_
 async fn bench(args: &[&str]) -> Result<BTreeMap<String, f64>> {
     let folder = tempfile::tempdir()?;
     let file = folder.path().join("new/bench.json");
-    let ran = tokio::process::Command::new(BENCH).args(["--smoke", "--output"]).arg(&file).args(args).output().await?;
+    let mut command = tokio::process::Command::new(BENCH);
+    let ran =
+        command.env_remove("CONFORMANCE_DATA").args(["--smoke", "--output"]).arg(&file).args(args).output().await?;
     ensure!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
     let figures: BTreeMap<String, f64> = serde_json::from_slice(&fs::read(file)?)?;
     let table = String::from_utf8(ran.stdout)?;
@@ -38,13 +40,6 @@ async fn every_figure_is_measured_and_the_counts_are_within_their_targets() -> R
     for (key, most) in [("grow_calls", 20.0), ("shrink_calls", 20.0), ("shrink_writes", 2.0), ("churn_vms", 100.0)] {
         assert!((1.0..=most).contains(&figures[key]), "{figures:#?}");
     }
-    let has_prices = std::env::var_os("CONFORMANCE_DATA").is_some();
-    assert_eq!(
-        figures.get("cost_over_best").is_some_and(|ratio| (1.0..2.0).contains(ratio)),
-        has_prices,
-        "{figures:#?}"
-    );
-    assert_eq!(figures.contains_key("catalogue_pass_ms"), has_prices, "{figures:#?}");
     // Nothing can be quicker than Azure's own delays.
     assert!(
         ["roll_overhead", "default_roll_overhead", "cluster_overhead"].iter().all(|key| figures[*key] >= 1.0),
@@ -52,6 +47,17 @@ async fn every_figure_is_measured_and_the_counts_are_within_their_targets() -> R
     );
     // The window may open or close between the two reads of a resync.
     assert!((0.5..=2.5).contains(&figures["idle_calls_per_sync"]), "{figures:#?}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs CONFORMANCE_DATA"]
+async fn the_scenarios_on_real_sizes_and_prices_are_measured() -> Result<()> {
+    let figures = bench(&["--only=catalogue,cost", &format!("--data={}", std::env::var("CONFORMANCE_DATA")?)]).await?;
+    assert!(
+        (1.0..2.0).contains(&figures["cost_over_best"]) && figures.contains_key("catalogue_pass_ms"),
+        "{figures:#?}"
+    );
     Ok(())
 }
 
