@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use capvmss_controllers::{Controllers, Options};
+use capvmss_controllers::{Controllers, Options, keeping_turn};
 use capvmss_services::cloud::CloudOverrides;
 use capvmss_services::{Azure, AzureOptions};
 use election::Election;
@@ -22,8 +22,8 @@ use kube::client::Body;
 use kube::client::retry::RetryPolicy;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tower::BoxError;
 use tower::retry::Retry;
+use tower::{BoxError, ServiceExt};
 
 use crate::flags::{LogFormat, ManagerFlags};
 use crate::health;
@@ -128,7 +128,7 @@ async fn kubernetes(flags: &ManagerFlags) -> Result<Client> {
     let namespace = once.default_namespace().to_owned();
     let send = tower::service_fn(move |request| send_in_time(once.clone(), request));
     let policy = RetryPolicy::new(KUBERNETES_RETRY_PAUSE, KUBERNETES_RETRY_PAUSE * 8, KUBERNETES_RETRIES, false)?;
-    Ok(Client::new(Retry::new(policy, send), namespace))
+    Ok(Client::new(Retry::new(policy, send).map_future(keeping_turn), namespace))
 }
 
 /// Gives the whole reply a deadline, or only its head if it is a watch.

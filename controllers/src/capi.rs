@@ -240,6 +240,7 @@ fn used_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Con
             .chain(&HEALTH_CHECK)
             .any(|used| condition.type_ == *used)
     });
+    all.shrink_to_fit();
     for condition in &mut all {
         // Ready's message quotes our own conditions, and Available's counts down. Each change would wake us.
         if [conditions::READY, AVAILABLE].contains(&condition.type_.as_str()) {

@@ -32,6 +32,7 @@ use futures::future::{join, join5};
 pub use runtime::lease::LeaseGuard;
 use runtime::manager::Manager;
 pub use runtime::manager::Options;
+pub use runtime::turn::keeping_turn;
 use runtime::worker::run_workers;
 
 /// All controllers, with their caches.

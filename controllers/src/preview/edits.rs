@@ -51,7 +51,7 @@ impl Preview {
             kind: text(&edited["kind"]).to_owned(),
             name: text(&metadata["name"]).to_owned(),
         };
-        let Some(kind) = self.manager.config_kinds.find(&self.manager.client, &reference).await? else {
+        let Some(kind) = self.manager.on_demand.config_kind(&self.manager.client, &reference).await? else {
             return Ok(None);
         };
         let address = Address::of_kind(&kind, text(&metadata["namespace"]), &reference.name);

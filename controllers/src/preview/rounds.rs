@@ -177,8 +177,8 @@ impl Preview {
             }
             identities.extend(identity);
         }
-        manager.identities.fill(manager, parsed(&identities)?).await;
-        manager.namespaces.fill(manager, parsed(&homes)?).await;
+        manager.identities.fill(manager.listeners(), parsed(&identities)?).await;
+        manager.namespaces.fill(manager.listeners(), parsed(&homes)?).await;
         Ok(())
     }
 
@@ -187,7 +187,7 @@ impl Preview {
         for namespace in namespaces {
             objects.extend(self.objects.list(&Address::of::<K>(namespace, "")).await?);
         }
-        cache.fill(&self.manager, parsed(&objects)?).await;
+        cache.fill(self.manager.listeners(), parsed(&objects)?).await;
         Ok(objects)
     }
 

@@ -13,14 +13,13 @@ use kube::api::ObjectMeta;
 use kube::core::DeserializeGuard;
 use kube::runtime::events::EventType;
 use kube::runtime::watcher;
-use kube::{Api, Resource};
+use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
-use super::ReconcileError;
 use super::wake::{Subscriptions, Topic};
-use crate::runtime::manager::Manager;
+use super::{ReconcileError, events};
 
 /// Small, since a page of a list is in memory whole while it is parsed.
 pub const PAGE_SIZE: u32 = 100;
@@ -39,6 +38,14 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + PartialEq + DeserializeOwne
 
 /// A namespace, and a name or a label's value.
 pub type Key = (String, String);
+
+/// Those whom a cache tells what it finds.
+#[derive(Clone, Copy)]
+pub struct Listeners<'a> {
+    pub subscriptions: &'a Subscriptions,
+    /// For the Event about an object that cannot be read.
+    pub client: &'a Client,
+}
 
 pub struct Cache<K> {
     index_label: Option<&'static str>,
@@ -122,13 +129,19 @@ impl<K: Cached> Cache<K> {
     }
 
     /// Lists again after any failure of the watch, since the API server may be back with an older copy of its data.
-    pub async fn watch(&self, manager: &Manager, api: Api<DeserializeGuard<K>>, config: watcher::Config) {
-        let (mut relist, mut failures) = (manager.relist.subscribe(), 0);
+    pub async fn watch(
+        &self,
+        listeners: Listeners<'_>,
+        mut relist: watch::Receiver<()>,
+        api: Api<DeserializeGuard<K>>,
+        config: watcher::Config,
+    ) {
+        let mut failures = 0;
         loop {
             let began = Instant::now();
             tokio::select! {
                 _ = relist.changed() => {}
-                error = self.follow(manager, api.clone(), config.clone()) => {
+                error = self.follow(listeners, api.clone(), config.clone()) => {
                     tracing::warn!(kind = %K::kind(&()), error, "the watch failed and will be retried");
                     failures = if began.elapsed() < LONGEST_WATCH_BACKOFF { failures + 1 } else { 1 };
                     let pause = backoff::delay(None, failures, rand::random::<u64>());
@@ -141,7 +154,7 @@ impl<K: Cached> Cache<K> {
     /// Lists, and then watches until that fails.
     async fn follow(
         &self,
-        manager: &Manager,
+        listeners: Listeners<'_>,
         api: Api<DeserializeGuard<K>>,
         config: watcher::Config,
     ) -> Option<String> {
@@ -150,49 +163,56 @@ impl<K: Cached> Cache<K> {
             match events.next().await? {
                 Err(error) => return Some(error.to_string()),
                 Ok(watcher::Event::Init) => {}
-                Ok(watcher::Event::InitApply(object)) => _ = listed.insert(self.apply(manager, object, true).await),
+                Ok(watcher::Event::InitApply(object)) => _ = listed.insert(self.apply(listeners, object, true).await),
                 Ok(watcher::Event::InitDone) => {
-                    self.retain(manager, &std::mem::take(&mut listed));
+                    self.retain(listeners, &std::mem::take(&mut listed));
                     self.synced.send_replace(true);
                 }
-                Ok(watcher::Event::Apply(object)) => _ = self.apply(manager, object, false).await,
+                Ok(watcher::Event::Apply(object)) => _ = self.apply(listeners, object, false).await,
                 Ok(watcher::Event::Delete(object)) => {
-                    self.state.lock().remove(&manager.subscriptions, &key_of(object.meta()))
+                    self.state.lock().remove(listeners.subscriptions, &key_of(object.meta()))
                 }
             }
         }
     }
 
     /// In place of a watch: makes these the cache's objects.
-    pub async fn fill(&self, manager: &Manager, objects: Vec<DeserializeGuard<K>>) {
+    pub async fn fill(&self, listeners: Listeners<'_>, objects: Vec<DeserializeGuard<K>>) {
         let mut listed = HashSet::new();
         for object in objects {
-            listed.insert(self.apply(manager, object, false).await);
+            listed.insert(self.apply(listeners, object, false).await);
         }
-        self.retain(manager, &listed);
+        self.retain(listeners, &listed);
     }
 
-    fn retain(&self, manager: &Manager, listed: &HashSet<Key>) {
+    fn retain(&self, listeners: Listeners<'_>, listed: &HashSet<Key>) {
         let mut state = self.state.lock();
         let gone: Vec<Key> = state.objects.keys().filter(|key| !listed.contains(*key)).cloned().collect();
-        gone.iter().for_each(|key| state.remove(&manager.subscriptions, key));
+        gone.iter().for_each(|key| state.remove(listeners.subscriptions, key));
     }
 
     /// An event gives way to a newer reply that is already stored. A list does not: after a restore, versions go back.
-    async fn apply(&self, manager: &Manager, object: DeserializeGuard<K>, is_from_list: bool) -> Key {
+    async fn apply(&self, listeners: Listeners<'_>, object: DeserializeGuard<K>, is_from_list: bool) -> Key {
         if let Err(invalid) = &object.0 {
             tracing::warn!(kind = %K::kind(&()), name = invalid.metadata.name, "an object cannot be read");
             if K::group(&()) == keys::GROUP {
                 let note = "The provider cannot read this object, and leaves it alone until it is corrected";
                 let note = format!("{note}: {}", invalid.error);
-                Box::pin(manager.event(&object, EventType::Warning, reason::INVALID_SPEC, &note)).await;
+                Box::pin(events::publish(
+                    listeners.client,
+                    &object.object_ref(&()),
+                    EventType::Warning,
+                    reason::INVALID_SPEC,
+                    &note,
+                ))
+                .await;
             }
         }
         let metadata = object.meta().clone();
         let (key, entry) = self.entry(&metadata, object.0.map(trimmed).map_err(|invalid| invalid.error));
         let mut state = self.state.lock();
         if is_from_list || state.objects.get(&key).is_none_or(|old| !old.is_newer_than(&entry)) {
-            state.put(&manager.subscriptions, key.clone(), entry);
+            state.put(listeners.subscriptions, key.clone(), entry);
         }
         self.arrived.notify_one();
         key
@@ -284,6 +304,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::runtime::manager::Manager;
 
     /// The API server lists one version of a Cluster, drops the watch, and comes back with an older one.
     #[tokio::test]
@@ -317,7 +338,7 @@ mod tests {
             }
         };
         tokio::select! {
-            () = manager.clusters.watch(&manager, manager.watched_api(), watcher::Config::default()) => unreachable!(),
+            () = manager.clusters.watch(manager.listeners(), manager.relist.subscribe(), manager.watched_api(), watcher::Config::default()) => unreachable!(),
             outcome = tokio::time::timeout(Duration::from_secs(60), is_restored) => outcome.unwrap(),
         }
     }

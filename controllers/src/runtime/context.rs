@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 
 use super::ReconcileError;
 use super::cache::{Cache, Cached, same_content, trimmed, unreadable};
-use super::on_demand::Reads;
+use super::reads::Reads;
+use super::turn::keeping_turn;
 use super::wake::{Inbox, PRICES, Topic};
 use crate::capi::Reference;
 use crate::runtime::manager::Manager;
@@ -82,15 +83,15 @@ impl ReconcileContext<'_> {
     }
 
     pub async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Arc<Secret>>, ReconcileError> {
-        let topic = Topic::object::<Secret>(namespace, name);
-        if let Some(secret) = self.reads.secret(&topic) {
-            return Ok(secret);
+        let fetch = async || Ok(self.uncached_secret(namespace, name).await?.map(trimmed));
+        if !self.manager.watches(namespace) {
+            return fetch().await;
         }
-        let secret = self.uncached_secret(namespace, name).await?.map(trimmed);
-        if self.manager.watches(namespace) {
-            self.reads.keep_secret(topic, secret.clone());
-        }
-        Ok(secret)
+        let read = self.reads.secret(Topic::object::<Secret>(namespace, name), |topic| {
+            self.subscribe(topic.clone());
+            self.manager.on_demand.secrets.join(topic, self.manager.options.sync_period)
+        });
+        keeping_turn(read.get_or_try_init(fetch)).await.cloned()
     }
 
     pub async fn uncached_secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, ReconcileError> {
@@ -121,7 +122,7 @@ impl ReconcileContext<'_> {
 
     pub async fn bootstrap_config(&self, config: &Reference) -> kube::Result<Option<DynamicObject>> {
         let client = &self.manager.client;
-        match self.manager.config_kinds.find(client, config).await?.filter(|_| is_name(&config.name)) {
+        match self.manager.on_demand.config_kind(client, config).await?.filter(|_| is_name(&config.name)) {
             Some(kind) => Api::namespaced_with(client.clone(), self.namespace, &kind).get_opt(&config.name).await,
             None => Ok(None),
         }
@@ -137,7 +138,9 @@ impl ReconcileContext<'_> {
     pub fn wrote_secret(&self, secret: Secret) {
         let namespace = secret.namespace().unwrap_or_default();
         if self.manager.watches(&namespace) {
-            self.reads.keep_secret(Topic::object::<Secret>(&namespace, &secret.name_any()), Some(trimmed(secret)));
+            let topic = Topic::object::<Secret>(&namespace, &secret.name_any());
+            self.manager.on_demand.secrets.withdraw(&topic);
+            self.reads.keep_secret(topic, trimmed(secret));
         }
     }
 

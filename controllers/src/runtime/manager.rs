@@ -9,8 +9,8 @@ use capvmss_api::{
 };
 use capvmss_services::Azure;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
-use kube::runtime::events::{Event, EventType, Recorder};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::runtime::events::EventType;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use tokio::sync::{RwLock, watch};
@@ -19,12 +19,12 @@ use crate::capi::{Cluster, Machine, MachinePool};
 use crate::region::Regions;
 use crate::reservations::Reservations;
 use crate::rollouts::RolloutPreviews;
-use crate::runtime::cache::{Cache, Cached};
+use crate::runtime::cache::{Cache, Cached, Listeners};
+use crate::runtime::events;
 use crate::runtime::lease::LeaseGuard;
-use crate::runtime::on_demand::{self, ConfigKinds};
+use crate::runtime::on_demand::OnDemand;
 use crate::runtime::wake::{PRICES, Subscriptions};
 
-const MAX_EVENT_NOTE_BYTES: usize = 1024;
 const RESYNC_JITTER: f64 = 0.1;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,7 +102,7 @@ pub struct Manager {
     pub pools: Cache<AzureMachinePool>,
     pub pool_machines: Cache<AzureMachinePoolMachine>,
     pub namespaces: Cache<Namespace>,
-    pub config_kinds: ConfigKinds,
+    pub on_demand: OnDemand,
     /// Only in a preview.
     pub rollouts: Option<RolloutPreviews>,
 }
@@ -130,7 +130,7 @@ impl Manager {
             pools: Cache::new(Some(keys::CLUSTER_NAME_LABEL)),
             pool_machines: Cache::new(Some(keys::AZURE_POOL_LABEL)),
             namespaces: Cache::new(None),
-            config_kinds: ConfigKinds::default(),
+            on_demand: OnDemand::default(),
             rollouts: None,
         }
     }
@@ -151,14 +151,14 @@ impl Manager {
             self.watch_kind(&self.machine_templates),
             self.watch_kind(&self.pools),
             self.watch_kind(&self.pool_machines),
-            self.namespaces.watch(self, Api::all(self.client.clone()), namespaces),
-            on_demand::watch(self),
+            self.namespaces.watch(self.listeners(), self.relist.subscribe(), Api::all(self.client.clone()), namespaces),
+            self.on_demand.watch(&self.client, self.options.namespace.as_deref(), &self.subscriptions),
             self.azure.prices().watch(|| self.subscriptions.publish_kind(PRICES)),
         );
     }
 
     async fn watch_kind<K: Cached<Scope = NamespaceResourceScope>>(&self, cache: &Cache<K>) {
-        cache.watch(self, self.watched_api(), watcher::Config::default()).await;
+        cache.watch(self.listeners(), self.relist.subscribe(), self.watched_api(), watcher::Config::default()).await;
     }
 
     pub async fn synced(&self) {
@@ -188,21 +188,12 @@ impl Manager {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    /// An Event that cannot be written is only logged.
     pub async fn event(&self, object: &impl Resource<DynamicType = ()>, type_: EventType, reason: &str, note: &str) {
-        self.publish(&object.object_ref(&()), type_, reason, note).await;
+        events::publish(&self.client, &object.object_ref(&()), type_, reason, note).await;
     }
 
-    async fn publish(&self, object: &ObjectReference, type_: EventType, reason: &str, note: &str) {
-        let cut = Some(note[..note.floor_char_boundary(MAX_EVENT_NOTE_BYTES)].to_owned());
-        let event =
-            Event { type_, reason: reason.to_owned(), note: cut, action: "Reconcile".to_owned(), secondary: None };
-        // A shared recorder would fold this into an earlier Event of the same reason, and keep only that one's note.
-        let recorder = Recorder::new(self.client.clone(), "capvmss".into());
-        if let Err(error) = recorder.publish(&event, object).await {
-            // A namespace that is being deleted takes none, and this may be the only word of what is left in Azure.
-            tracing::warn!(%error, reason, note, "cannot write an Event");
-        }
+    pub fn listeners(&self) -> Listeners<'_> {
+        Listeners { subscriptions: &self.subscriptions, client: &self.client }
     }
 }
 

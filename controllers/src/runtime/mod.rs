@@ -6,9 +6,12 @@
 pub mod cache;
 mod context;
 mod error;
+mod events;
 pub mod lease;
 pub mod manager;
 pub mod on_demand;
+mod reads;
+pub mod turn;
 pub mod wake;
 pub mod worker;
 mod writer;

@@ -2,7 +2,6 @@
 //! ever held.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -10,27 +9,29 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DynamicObject};
 use kube::core::PartialObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::cache::PAGE_SIZE;
-use super::wake::Topic;
+use super::reads::SharedSecrets;
+use super::wake::{Subscriptions, Topic};
 use crate::capi::Reference;
-use crate::runtime::manager::Manager;
 
-/// The kinds of bootstrap config that pools refer to. Each is watched from the time that it is first asked for.
 #[derive(Default)]
-pub struct ConfigKinds {
-    by_group_and_kind: Mutex<HashMap<(String, String), ApiResource>>,
-    added: Notify,
+pub struct OnDemand {
+    pub secrets: SharedSecrets,
+    /// The kinds of bootstrap config that pools refer to, by group and kind. Each is watched from the time that it is
+    /// first asked for.
+    config_kinds: Mutex<HashMap<(String, String), ApiResource>>,
+    kind_added: Notify,
 }
 
-impl ConfigKinds {
+impl OnDemand {
     /// `None` if the API server does not serve the kind.
-    pub async fn find(&self, client: &kube::Client, reference: &Reference) -> kube::Result<Option<ApiResource>> {
+    pub async fn config_kind(&self, client: &Client, reference: &Reference) -> kube::Result<Option<ApiResource>> {
         let key = (reference.api_group.clone(), reference.kind.clone());
-        if let Some(known) = self.by_group_and_kind.lock().get(&key) {
+        if let Some(known) = self.config_kinds.lock().get(&key) {
             return Ok(Some(known.clone()));
         }
         let group = match kube::discovery::group(client, &reference.api_group).await {
@@ -38,87 +39,67 @@ impl ConfigKinds {
             group => group?,
         };
         let found = group.recommended_kind(&reference.kind).map(|(resource, _)| resource);
-        self.by_group_and_kind.lock().extend(found.clone().map(|resource| (key, resource)));
-        self.added.notify_one();
+        self.config_kinds.lock().extend(found.clone().map(|resource| (key, resource)));
+        self.kind_added.notify_one();
         Ok(found)
     }
-}
 
-pub async fn watch(manager: &Manager) {
-    let (kinds, mut watched) = (&manager.config_kinds, HashSet::new());
-    let mut watches = FuturesUnordered::from_iter([watch_kind(manager, ApiResource::erase::<Secret>(&()))]);
-    loop {
-        tokio::select! {
-            () = kinds.added.notified() => {
-                let known: Vec<ApiResource> = kinds.by_group_and_kind.lock().values().cloned().collect();
-                watches.extend(known.into_iter().filter(|it| watched.insert(it.clone())).map(|it| watch_kind(manager, it)));
-            }
-            // Its version is no longer served, so the kind is looked up again.
-            Some(ended) = watches.next() => {
-                watched.remove(&ended);
-                kinds.by_group_and_kind.lock().retain(|_, resource| *resource != ended);
-                manager.subscriptions.publish_kind(&ended.kind);
+    pub async fn watch(&self, client: &Client, namespace: Option<&str>, subscriptions: &Subscriptions) {
+        let watch_kind = |resource: ApiResource| {
+            let api = match namespace {
+                Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+                None => Api::all_with(client.clone(), &resource),
+            };
+            self.watch_kind(api, resource, subscriptions)
+        };
+        let mut watched = HashSet::new();
+        let mut watches = FuturesUnordered::from_iter([watch_kind(ApiResource::erase::<Secret>(&()))]);
+        loop {
+            tokio::select! {
+                () = self.kind_added.notified() => {
+                    let known: Vec<ApiResource> = self.config_kinds.lock().values().cloned().collect();
+                    watches.extend(known.into_iter().filter(|it| watched.insert(it.clone())).map(watch_kind));
+                }
+                // Its version is no longer served, so the kind is looked up again.
+                Some(ended) = watches.next() => {
+                    watched.remove(&ended);
+                    self.config_kinds.lock().retain(|_, resource| *resource != ended);
+                    subscriptions.publish_kind(&ended.kind);
+                }
             }
         }
     }
-}
 
-/// Returns the kind once the API server no longer serves it.
-async fn watch_kind(manager: &Manager, resource: ApiResource) -> ApiResource {
-    let (client, kind) = (manager.client.clone(), &resource.kind);
-    let api: Api<PartialObjectMeta<DynamicObject>> = match &manager.options.namespace {
-        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-        None => Api::all_with(client, &resource),
-    };
-    let mut events = watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().boxed();
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => {
-                let namespace = object.namespace().unwrap_or_default();
-                manager.subscriptions.publish(&Topic::of_kind(kind, &namespace, &object.name_any()));
+    /// Returns the kind once the API server no longer serves it.
+    async fn watch_kind(
+        &self,
+        api: Api<PartialObjectMeta<DynamicObject>>,
+        resource: ApiResource,
+        subscriptions: &Subscriptions,
+    ) -> ApiResource {
+        let kind = &resource.kind;
+        let mut events = watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().boxed();
+        while let Some(event) = events.next().await {
+            // A shared read is withdrawn first, or a worker that wakes would take it up again.
+            match event {
+                Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => {
+                    let topic = Topic::of_kind(kind, &object.namespace().unwrap_or_default(), &object.name_any());
+                    self.secrets.withdraw(&topic);
+                    subscriptions.publish(&topic);
+                }
+                Ok(watcher::Event::InitDone) => {
+                    self.secrets.withdraw_all();
+                    subscriptions.publish_kind(kind);
+                }
+                Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => {}
+                Err(
+                    watcher::Error::InitialListFailed(kube::Error::Api(status))
+                    | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
+                ) if status.is_not_found() && !resource.group.is_empty() => break,
+                Err(error) => tracing::warn!(kind, %error, "the watch failed and will be retried"),
             }
-            Ok(watcher::Event::InitDone) => manager.subscriptions.publish_kind(kind),
-            Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => {}
-            Err(
-                watcher::Error::InitialListFailed(kube::Error::Api(status))
-                | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
-            ) if status.is_not_found() && !resource.group.is_empty() => break,
-            Err(error) => tracing::warn!(kind, %error, "the watch failed and will be retried"),
         }
-    }
-    drop(events);
-    resource
-}
-
-/// What one worker has read on demand, each kept until it changes.
-#[derive(Default)]
-pub struct Reads {
-    secrets: Mutex<HashMap<Topic, Option<Arc<Secret>>>>,
-    /// Objects of which the controller keeps what it needs itself.
-    unchanged: Mutex<HashSet<Topic>>,
-}
-
-impl Reads {
-    pub fn secret(&self, topic: &Topic) -> Option<Option<Arc<Secret>>> {
-        self.secrets.lock().get(topic).cloned()
-    }
-
-    pub fn keep_secret(&self, topic: Topic, secret: Option<Arc<Secret>>) {
-        self.secrets.lock().insert(topic, secret);
-    }
-
-    /// Whether the object may have changed since this was last asked.
-    pub fn take_news(&self, topic: Topic) -> bool {
-        self.unchanged.lock().insert(topic)
-    }
-
-    pub fn forget(&self, changed: &HashSet<Topic>) {
-        self.secrets.lock().retain(|topic, _| !changed.contains(topic));
-        self.unchanged.lock().retain(|topic| !changed.contains(topic));
-    }
-
-    pub fn forget_all(&self) {
-        self.secrets.lock().clear();
-        self.unchanged.lock().clear();
+        drop(events);
+        resource
     }
 }

@@ -1,10 +1,7 @@
 //! Starts, paces and ends the workers of one kind.
 
 use std::collections::{HashMap, HashSet};
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use capvmss_api::conditions::reason;
@@ -19,7 +16,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::Instrument;
 
 use super::cache::Key;
-use super::on_demand::Reads;
+use super::reads::Reads;
+use super::turn::hold_until_stalled;
 use super::wake::{Inbox, Topic};
 use super::{Failures, ObjectWriter, ReconcileContext, ReconcileError, Reported};
 use crate::metrics::ClusterPasses;
@@ -30,8 +28,6 @@ const MIN_PAUSE: Duration = Duration::from_millis(20);
 const STALE_RETRY: Duration = Duration::from_millis(200);
 /// After this many passes in a row have met the same 404 or 409 from Kubernetes, it is no longer taken for a lost race.
 const MAX_STALE_PASSES: u32 = 5;
-/// A pass that has waited this long for one reply lets another object have its turn.
-const STALL: Duration = Duration::from_millis(500);
 const PASS_DEADLINE: Duration = Duration::from_mins(5);
 const RESTART_PAUSE: Duration = Duration::from_secs(30);
 /// How soon a resync that has found the request budget low checks it again.
@@ -98,7 +94,8 @@ pub struct Worker<C> {
     reads: Reads,
     /// The request budget of the object's subscription.
     budget: Mutex<Option<Arc<Budget>>>,
-    controller: C,
+    /// Boxed, or each future that the worker is moved through would have room for a copy.
+    controller: Box<C>,
     uid: Option<String>,
     failures: Failures,
     /// The last 404 or 409 from Kubernetes, and how many passes in a row have met it.
@@ -142,7 +139,7 @@ impl<C: Controller> Worker<C> {
         loop {
             let (permit, running) = (permits.acquire().await, manager.passes.read().await);
             // Boxed, so that an idle worker does not hold the memory of a pass.
-            let Some(outcome) = Box::pin(hold_until_stalled(permit, self.pass())).await else { return };
+            let Some(outcome) = hold_until_stalled(permit, Box::pin(self.pass())).await else { return };
             drop(running);
             let (at_least, at_most) = self.pause_after(&outcome);
             let start = Instant::now();
@@ -174,11 +171,11 @@ impl<C: Controller> Worker<C> {
         let Ok(object) = ctx.get(C::Kind::cache(manager), &self.key.1) else { return idle };
         let object = object?;
         if !manager.options.selects(object.as_ref()) || C::ignores(&object) {
-            self.controller = C::default();
+            *self.controller = C::default();
             return idle;
         }
         if std::mem::replace(&mut self.uid, object.uid()) != object.uid() {
-            self.controller = C::default();
+            *self.controller = C::default();
         }
 
         self.cluster_passes.follow(object.as_ref());
@@ -191,7 +188,7 @@ impl<C: Controller> Worker<C> {
         let outcome = timeout(PASS_DEADLINE, self.controller.reconcile(&ctx, &mut writer)).await;
         // Anything may happen in Azure during a pause, and a pass that was cut off may have left its memory half written.
         if matches!(outcome, Ok(Err(ReconcileError::Paused(_))) | Err(_)) {
-            self.controller = C::default();
+            *self.controller = C::default();
         }
         let outcome = match outcome {
             Ok(Err(ReconcileError::Stale(message))) if self.stale.0 == message && self.stale.1 >= MAX_STALE_PASSES => {
@@ -286,18 +283,4 @@ impl<C: Controller> Worker<C> {
             }
         }
     }
-}
-
-/// Runs `pass`, and drops `permit` early if it stalls. Otherwise an Azure that hangs for one cluster would hold up all.
-async fn hold_until_stalled<T>(permit: impl Sized, pass: impl Future<Output = T>) -> T {
-    let (mut permit, mut pass, mut stall) = (Some(permit), pin!(pass), pin!(sleep(STALL)));
-    poll_fn(|task| {
-        if permit.is_some() && stall.as_mut().poll(task) == Poll::Ready(()) {
-            permit = None;
-        } else if permit.is_some() {
-            stall.as_mut().reset(Instant::now() + STALL);
-        }
-        pass.as_mut().poll(task)
-    })
-    .await
 }

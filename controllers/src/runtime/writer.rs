@@ -285,7 +285,12 @@ pub async fn patch_status<K: Reported>(
     object: &Arc<K>,
     status: &K::Status,
 ) -> Result<Arc<K>, ReconcileError> {
-    let (old, new) = (compact(&object.stored_status()), compact(status));
+    let stored = object.stored_status();
+    // Most passes change nothing, and comparing the values is far cheaper than comparing their JSON.
+    if stored == *status {
+        return Ok(object.clone());
+    }
+    let (old, new) = (compact(&stored), compact(status));
     if old == new {
         return Ok(object.clone());
     }
