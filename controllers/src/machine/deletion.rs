@@ -3,16 +3,19 @@
 use capvmss_api::AzureMachine;
 use capvmss_api::conditions::reason;
 use capvmss_api::record::{ManagedEntries, Record};
+use capvmss_planner::pool::{MachinePhase, NodeHealth};
 use capvmss_services::compute::LiveVm;
 use capvmss_services::graph::{Finished, Graph, Waiting};
 use capvmss_services::machine::MachineResources;
 use capvmss_services::reconciler::{BUSY_INTERVAL, Reconciler, Service};
 use capvmss_services::resources::deployments::Deployment;
 use capvmss_services::resources::owned::{self, Type};
+use kube::ResourceExt;
 use kube::runtime::events::EventType;
 
 use super::{describe, entry, has_existed, report};
 use crate::absence::{AbsenceConfirmation, BRIEFLY, CONFIRMATION};
+use crate::capi;
 use crate::roles::Roles;
 use crate::runtime::{ObjectWriter, ReconcileContext, ReconcileError};
 use crate::scope::ClusterScope;
@@ -53,6 +56,9 @@ impl Deletion {
             self.deployment_is_stopped = true;
         }
         self.look_for_vm(writer, &named, reconciler, &mut record).await?;
+        if self.has_seen_vm {
+            await_machine(ctx, &object)?;
+        }
 
         let (mut resources, mut disks) =
             (describe::recorded(cluster_scope, &object, scope, &record), record.names(entry::DISKS));
@@ -130,4 +136,23 @@ impl Deletion {
         graph.delete(reconciler, &mut Finished::new()).await?;
         ReconcileError::unless_deleted(Some(Waiting { on, retry_after: BUSY_INTERVAL }))
     }
+}
+
+/// Ends the pass while the VM's Node may be in use. Cluster API deletes an AzureMachine only after the drain, but a
+/// person can delete one at any time.
+fn await_machine(ctx: &ReconcileContext<'_>, object: &AzureMachine) -> Result<(), ReconcileError> {
+    let owner = capi::owner_name(object, "Machine").map(|name| ctx.get(&ctx.manager.machines, name));
+    let Some(machine) = owner.transpose()?.flatten() else { return Ok(()) };
+    let in_use = machine.status.node_ref.as_ref().filter(|_| machine.node_health() != NodeHealth::NotReady);
+    let (Some(node), name) = (in_use, machine.name_any()) else { return Ok(()) };
+    let message = match machine.phase() {
+        MachinePhase::Drained => return Ok(()),
+        MachinePhase::Draining => format!("the VM is deleted once Cluster API has finished with Machine {name}"),
+        MachinePhase::Live => format!(
+            "the VM is kept, as Machine {name} still uses it and Cluster API no longer drains its Node; run \
+             kubectl drain {} in the workload cluster, and then delete the Machine",
+            node.name
+        ),
+    };
+    Err(ReconcileError::waiting(reason::DELETING, message))
 }

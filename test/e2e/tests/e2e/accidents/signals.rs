@@ -81,3 +81,20 @@ async fn a_grace_period_ends_although_the_manager_restarts_more_often() -> Resul
     assert!(!provider_ids(cluster).await?.contains(&stopped));
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_vm_of_a_deleted_azure_machine_stays_until_its_machine_is_deleted() -> Result<()> {
+    let sandbox = start().await?;
+    let cluster = &running(&sandbox, 1).await?;
+    add_machine(cluster, "test-single", &json!({})).await?;
+    cluster.reason("Machine", "test-single", "NodeReady", "NodeReady").await?;
+    cluster.objects.delete("AzureMachine", "test-single").await?;
+    let message = cluster.reason("AzureMachine", "test-single", "Ready", "Deleting").await?;
+    assert_mentions(&message, &["kubectl drain test-single", "delete the Machine"]);
+    assert!(writes_to(&sandbox, "test-single").iter().all(|write| write.method != "DELETE"));
+
+    cluster.objects.delete("Machine", "test-single").await?;
+    is_gone(cluster, "Machine", "test-single").await?;
+    assert!(resource_ids(&sandbox).iter().all(|id| !id.contains("test-single")));
+    Ok(())
+}
