@@ -87,8 +87,11 @@ pub async fn label_secret_for_move(
         let patch = Patch::Merge(json!({"metadata": {"labels": {MOVE_LABEL: ""}}}));
         let api = manager.api::<Secret>(&namespace);
         // A policy may guard the Secret, and that is no reason to hold up a cluster.
-        if let Err(error) = api.patch_metadata(&reference.name, &PatchParams::default(), &patch).await {
-            tracing::warn!(%error, secret = reference.name, "cannot label the identity's Secret for clusterctl move");
+        match api.patch(&reference.name, &PatchParams::default(), &patch).await {
+            Ok(labelled) => ctx.wrote_secret(labelled),
+            Err(error) => {
+                tracing::warn!(%error, secret = reference.name, "cannot label the identity's Secret for clusterctl move");
+            }
         }
     }
     Ok(())

@@ -87,11 +87,16 @@ impl ReconcileContext<'_> {
         if !self.manager.watches(namespace) {
             return fetch().await;
         }
-        let read = self.reads.secret(Topic::object::<Secret>(namespace, name), |topic| {
-            self.subscribe(topic.clone());
-            self.manager.on_demand.secrets.join(topic, self.manager.options.sync_period)
-        });
-        keeping_turn(read.get_or_try_init(fetch)).await.cloned()
+        let (topic, shared) = (Topic::object::<Secret>(namespace, name), &self.manager.on_demand.secrets);
+        self.subscribe(topic.clone());
+        let read = self.reads.secret(topic.clone(), |topic| shared.join(topic, self.manager.options.sync_period));
+        let outcome = keeping_turn(read.get_or_init(fetch)).await.clone();
+        // All who have waited share a failure, and the next pass reads again.
+        if outcome.is_err() {
+            shared.withdraw(&topic);
+            self.reads.forget(&[topic].into());
+        }
+        outcome
     }
 
     pub async fn uncached_secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, ReconcileError> {

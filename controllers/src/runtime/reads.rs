@@ -8,10 +8,11 @@ use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::ReconcileError;
 use super::wake::Topic;
 
 /// One read of a Secret, which the first worker that needs it makes. It holds `None` if there is no such Secret.
-pub type SecretRead = OnceCell<Option<Arc<Secret>>>;
+pub type SecretRead = OnceCell<Result<Option<Arc<Secret>>, ReconcileError>>;
 
 /// The reads that workers may join. A thousand pools can have one identity, and would each read its Secret at every
 /// change.
@@ -54,7 +55,7 @@ impl Reads {
     }
 
     pub fn keep_secret(&self, topic: Topic, secret: Arc<Secret>) {
-        self.secrets.lock().insert(topic, Arc::new(Some(secret).into()));
+        self.secrets.lock().insert(topic, Arc::new(Ok(Some(secret)).into()));
     }
 
     /// Whether the object may have changed since this was last asked.
