@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use crate::platform::Platform;
+use crate::platform::{ImageLookup, Platform};
 use crate::{NodeInfo, NodeShape, OsDisk, Quantity};
 
 /// Parts of the names of the families whose GPUs are AMD's. All others are NVIDIA's.
@@ -84,17 +84,18 @@ impl VmSize {
             .then((self.gpus, &self.name).cmp(&(other.gpus, &other.name)))
     }
 
-    pub fn node_shape(&self, os_disk: &OsDisk) -> NodeShape {
+    pub fn node_shape(&self, os_disk: &OsDisk, image: &ImageLookup) -> NodeShape {
         let is_amd = AMD_GPU_FAMILIES.iter().any(|part| self.family.to_lowercase().contains(part));
         let memory = self
             .memory_gib
             .map(|gib| if gib.fract() == 0.0 { format!("{gib}Gi") } else { format!("{:.0}Mi", gib * 1024.0) });
-        // What Azure's own images bring, if the spec leaves the size to the image.
-        let usual_disk_gib = if os_disk.is_windows() { 127 } else { 30 };
+        // If the image's size is not known, we take that of Azure's own images.
+        let usual_gib = if os_disk.is_windows() { 127 } else { 30 };
+        let image_gib = image.properties().and_then(|image| image.os_disk_gib).unwrap_or(usual_gib);
         let resources = [
             ("cpu", self.vcpus.map(|vcpus| vcpus.to_string())),
             ("memory", memory),
-            ("ephemeral-storage", Some(format!("{}Gi", os_disk.disk_size_gb.unwrap_or(usual_disk_gib)))),
+            ("ephemeral-storage", Some(format!("{}Gi", os_disk.disk_size_gb.map_or(i64::from(image_gib), i64::from)))),
             (if is_amd { "amd.com/gpu" } else { "nvidia.com/gpu" }, (self.gpus > 0).then(|| self.gpus.to_string())),
         ];
         let capacity = resources

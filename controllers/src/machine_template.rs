@@ -41,14 +41,15 @@ impl Controller for TemplateController {
         self.azure_json.ensure(ctx, &cluster_scope, template.as_ref(), &spec.identity).await?;
         let (catalogue, vm) = (cluster_scope.catalogue(ctx).await?, &spec.vm);
         let size = sizes::find(&catalogue, &vm.vm_size, path);
-        writer.status.node = size.as_ref().map(|size| size.node_shape(&vm.os_disk)).unwrap_or_default();
+        let image = cluster_scope.image(ctx, vm.image.as_ref()).await;
+        writer.status.node = size.as_ref().map(|size| size.node_shape(&vm.os_disk, &image)).unwrap_or_default();
         let size = size?;
         // Each Machine brings its own zone, so the template is checked in the zones where the size offers the most.
         let request =
             sizes::Request { vm, path, zones: &size.ultra_ssd_zones, zones_field: "Machine spec.failureDomain" };
         let mut problems = sizes::check(size, &catalogue.location, &request);
         problems.extend(validation::new_vm(path, vm));
-        problems.extend(boot::check(Some(size), &cluster_scope.image(ctx, vm.image.as_ref()).await, vm, path));
+        problems.extend(boot::check(Some(size), &image, vm, path));
         problems.into_result()?;
         writer.set_spec_accepted(Ok(()));
         Ok(ctx.manager.options.sync_period)

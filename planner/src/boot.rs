@@ -40,11 +40,13 @@ pub fn check_size(size: &VmSize, image: &ImageLookup, vm: &VmSpec, path: &str) -
         problems.add(reason::SIZE_CANNOT_BOOT_IMAGE, format!("{path}.vmSize"), message);
     }
     let stated = vm.os_disk.disk_size_gb.and_then(|gib| u64::try_from(gib).ok());
-    let wanted = stated.or_else(|| image.properties()?.os_disk_gib.map(u64::from));
-    if let Some((wanted, room)) = wanted.zip(ephemeral_room(size, vm)).filter(|(wanted, room)| wanted > room) {
-        let (field, fault) = match stated {
-            Some(_) => ("diskSizeGB", format!("not {wanted}; ask for a smaller disk")),
-            None => ("diffDiskSettings", format!("and the image needs {wanted}; remove the field")),
+    let of_image = image.properties().and_then(|image| image.os_disk_gib).map(u64::from);
+    if let Some((wanted, room)) =
+        stated.or(of_image).zip(ephemeral_room(size, vm)).filter(|(wanted, room)| wanted > room)
+    {
+        let (field, fault) = match of_image.filter(|needed| *needed > room) {
+            Some(needed) => ("diffDiskSettings", format!("and the image needs {needed}; remove the field")),
+            None => ("diskSizeGB", format!("not {wanted}; ask for a smaller disk")),
         };
         let message = format!(
             "size {} has room for an ephemeral OS disk of {room} GiB, {fault}, or choose another size",

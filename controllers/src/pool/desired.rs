@@ -195,8 +195,9 @@ impl Desired {
         refusals: &mut Problems,
     ) -> Result<EligibleOfferings, Problems> {
         self.dropped_sizes = cache.choose_candidates(&mut offerings);
-        // That no size seems to boot the image must not stop a pool that runs on it.
-        if offerings.candidates.is_empty() && self.dropped_sizes.reason() == reason::SIZE_CANNOT_BOOT_IMAGE {
+        // That no size seems to boot the image, or to have room for it, must not stop a pool that runs on it.
+        let may_be_the_image = [reason::SIZE_CANNOT_BOOT_IMAGE, reason::SIZE_LACKS_FEATURE];
+        if offerings.candidates.is_empty() && may_be_the_image.contains(&self.dropped_sizes.reason()) {
             offerings.image = ImageLookup::default();
             refusals.extend(std::mem::replace(&mut self.dropped_sizes, offerings.choose_candidates()));
         }

@@ -93,7 +93,10 @@ impl EligibleOfferings {
     pub fn node_shape(&self) -> NodeShape {
         let names: HashSet<&String> = self.candidates.iter().map(|candidate| &candidate.size).collect();
         let sizes = self.catalogue.sizes.iter().filter(|size| names.contains(&size.name));
-        sizes.min_by(|a, b| a.by_smallness(b)).map(|size| size.node_shape(&self.vm.os_disk)).unwrap_or_default()
+        sizes
+            .min_by(|a, b| a.by_smallness(b))
+            .map(|size| size.node_shape(&self.vm.os_disk, &self.image))
+            .unwrap_or_default()
     }
 }
 

@@ -8,7 +8,7 @@ use super::inventory::Snapshot;
 use super::{Input, Inventory, Plan, Wait};
 use crate::backoff::{Backoff, after, between, jittered};
 
-/// How soon to look again while Azure is at work without an operation that we follow.
+/// How soon to list again while Azure is at work without an operation that we follow.
 pub(super) const BUSY_INTERVAL: Duration = Duration::from_secs(5);
 /// The latest that the instances which a write adds are first listed.
 pub(super) const EARLY_REFRESH: Duration = Duration::from_secs(10);

@@ -113,6 +113,17 @@ fn an_ephemeral_os_disk_must_fit_where_it_is_placed() {
 }
 
 #[test]
+fn a_node_has_its_images_disk_size_unless_the_spec_names_one() {
+    let image = ImageLookup::Found(ImageProperties { os_disk_gib: Some(100), ..ImageProperties::default() });
+    let storage = |os_disk: Value, image: &ImageLookup| {
+        let shape = VmSize::default().node_shape(&serde_json::from_value(os_disk).unwrap(), image);
+        json!(shape.capacity)["ephemeral-storage"].take()
+    };
+    assert_eq!(storage(json!({"diskSizeGB": 200}), &image), "200Gi");
+    assert_eq!([&image, &ImageLookup::Unknown].map(|image| storage(json!({}), image)), ["100Gi", "30Gi"]);
+}
+
+#[test]
 fn a_model_names_a_disk_controller_only_for_generation_2() {
     let catalogue = catalogue();
     let usable = |size, image| boot::disk_controllers(catalogue.find(size).unwrap(), &image);

@@ -68,3 +68,18 @@ fn a_wave_lists_the_set_before_during_and_after_its_growth_and_to_drain_and_to_d
         assert!(world.azure.listings - before <= 5 * 20 + 4, "{kind:?}: {}", world.azure.listings - before);
     }
 }
+
+#[test]
+fn one_quick_growth_does_not_bring_the_next_ones_first_poll_forward() {
+    let mut world = World::new(Kind::Uniform, 1, 1, 0, 0);
+    world.settle();
+    let polls = [60, 15, 60].map(|seconds| {
+        let (before, replicas) = (world.azure.polls, world.spec.replicas.map(|replicas| replicas + 1));
+        world.spec.replicas = replicas;
+        world.run_until(|world| !world.capi.tokens.is_empty());
+        world.capi.tokens[0].ends = world.capi.tokens[0].started + Duration::from_secs(seconds);
+        world.settle();
+        world.azure.polls - before
+    });
+    assert_eq!(polls[1..], [1, 1]);
+}

@@ -54,7 +54,8 @@ fn a_real_catalogue_loads_whole_with_its_restrictions_and_ultra_ssd_zones() {
     );
     assert!(catalogue.sizes.iter().any(|size| size.restriction.as_deref() == Some("NotAvailableForSubscription")));
     assert_eq!(catalogue.find("Standard_M8-2ms").unwrap().vcpus, Some(2));
-    let gpus = |name: &str| json!(catalogue.find(name).unwrap().node_shape(&Default::default()).capacity);
+    let gpus =
+        |name: &str| json!(catalogue.find(name).unwrap().node_shape(&Default::default(), &Default::default()).capacity);
     assert_eq!(
         (&gpus("Standard_NC12")["nvidia.com/gpu"], &gpus("Standard_NV32as_v4")["amd.com/gpu"]),
         (&json!("2"), &json!("1"))

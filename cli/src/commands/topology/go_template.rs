@@ -166,4 +166,30 @@ mod tests {
             assert!(cause.unwrap_err().contains("more than 32 MiB"), "{step}");
         }
     }
+
+    /// Cluster API's Helm provider renders these as Go templates too.
+    #[test]
+    fn the_values_of_the_shipped_add_ons_render_for_linux_and_for_windows() {
+        use serde_json::{Value, json};
+        let addons: Vec<Value> =
+            serde_saphyr::from_multiple(include_str!("../../../../config/templates/addons.yaml")).unwrap();
+        let values = |labels: Value| {
+            let spec = json!({"clusterNetwork": {"pods": {"cidrBlocks": ["192.168.0.0/16"]}},
+                "controlPlaneEndpoint": {"host": "shop.example.com", "port": 6443}});
+            let data = json!({"Cluster": {"metadata": {"name": "shop", "labels": labels}, "spec": spec}});
+            [0, 1, 2].map(|index| {
+                let source = addons[index]["spec"]["valuesTemplate"].as_str().unwrap();
+                serde_saphyr::from_str::<Value>(&render(source, &data, &Budget::default()).ok().unwrap()).unwrap()
+            })
+        };
+        let [cloud, calico, disks] = values(json!({"team": "shop"}));
+        assert_eq!(cloud["infra"]["clusterName"], "shop");
+        assert_eq!(disks["controller"]["runOnControlPlane"], true);
+        // A toleration without a key would let the operator return to a cordoned Node, and block its drain.
+        assert!(calico["tolerations"].as_array().unwrap().iter().all(|it| it["key"].is_string()));
+        assert_eq!(calico["installation"]["calicoNetwork"]["windowsDataplane"], Value::Null);
+        let [_, calico, _] = values(json!({"capvmss.infrastructure.cluster.x-k8s.io/windows": "shop"}));
+        assert_eq!(calico["installation"]["calicoNetwork"]["windowsDataplane"], "HNS");
+        assert_eq!(calico["kubernetesServiceEndpoint"]["host"], "shop.example.com");
+    }
 }

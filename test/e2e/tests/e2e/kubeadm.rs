@@ -38,14 +38,18 @@ pub async fn apply_together(clusters: &[(&Cluster<'_>, &Manifests)]) -> Result<(
 }
 
 pub async fn validate_bootstrap_data(cluster: &Cluster<'_>) -> Result<()> {
+    let pools = cluster.objects.list("MachinePool", &format!("cluster.x-k8s.io/cluster-name={}", cluster.name)).await?;
+    cluster.until("each pool has its data", async || Ok(cloud_configs(cluster).await?.len() > pools.len())).await?;
     let configurations: Vec<String> = with_control_plane_join(cluster).await?.iter().map(configuration).collect();
     let has = |part: &str| configurations.iter().filter(|it| it.contains(part)).count();
     assert_eq!((has("kind: InitConfiguration"), has("\ncontrolPlane:")), (1, 1), "{configurations:?}");
-    assert!(has("kind: JoinConfiguration") >= 2, "no worker has bootstrap data");
-    for configuration in configurations {
-        let args = ["config", "validate", "--config=/dev/stdin"];
-        anyhow::Context::context(cluster.sandbox.run("kubeadm", &args, &configuration, &[]).await, configuration)?;
+    assert_eq!(has("kind: JoinConfiguration"), pools.len() + 1, "{configurations:?}");
+    let args = ["config", "validate", "--config=/dev/stdin"];
+    let validate = async |configuration: &str| cluster.sandbox.run("kubeadm", &args, configuration, &[]).await;
+    for configuration in &configurations {
+        anyhow::Context::context(validate(configuration).await, configuration.clone())?;
     }
+    assert!(validate(&configurations[0].replace("nodeRegistration", "mistyped")).await.is_err());
     Ok(())
 }
 

@@ -108,6 +108,8 @@ async fn the_windows_and_cluster_class_templates_live_their_life_in_a_new_subscr
         };
         grow_roll_shrink_and_delete(&cluster, edit).await
     };
+    let config = manifests.0.0.iter().find(|it| it["kind"] == "KubeadmConfig" && name(it) == "mixed-win").unwrap();
+    assert_mentions(&config.to_string(), &["register-with-taints", "node.cloudprovider.kubernetes.io/uninitialized"]);
     tokio::try_join!(play(&windows), classy)?;
     assert_nothing_is_refused_or_left(&sandbox, &before);
     Ok(())
