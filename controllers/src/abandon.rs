@@ -24,12 +24,12 @@ fn asks(object: &impl Resource) -> bool {
 }
 
 /// Lets the object go, and says what that leaves.
-pub async fn release<K: Recorded>(
+pub async fn leave_resources<K: Recorded>(
     ctx: &ReconcileContext<'_>,
     writer: &mut ObjectWriter<'_, K>,
     record: &Record,
 ) -> Result<(), ReconcileError> {
-    credentials_hold::release(ctx, writer, record).await?;
+    credentials_hold::remove_finalizers(ctx, writer, record).await?;
     let owner =
         format!("{}/{}/{}", writer.object.namespace().unwrap_or_default(), K::kind(&()), writer.object.name_any());
     let note = format!(

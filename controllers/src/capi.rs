@@ -192,6 +192,15 @@ pub struct MachineTemplate {
 }
 
 impl MachinePool {
+    pub fn for_planner(&self) -> planner::Owner {
+        planner::Owner {
+            replicas: self.spec.replicas,
+            is_deleting: self.metadata.deletion_timestamp.is_some(),
+            is_scaled_outside: self.is_scaled_outside(),
+            min_ready: self.spec.template.spec.soak.min_ready(),
+        }
+    }
+
     pub fn is_scaled_outside(&self) -> bool {
         self.annotations().get(keys::REPLICAS_MANAGED_BY).is_some_and(|value| value != "false")
     }

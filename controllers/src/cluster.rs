@@ -238,7 +238,7 @@ impl ClusterController {
         if desired.record.get(RESOURCES_DELETED).is_none() {
             wait_for_machines(ctx, owner.name).await?;
             if abandon::is_asked(ctx, writer)? {
-                return abandon::release(ctx, writer, &desired.record).await;
+                return abandon::leave_resources(ctx, writer, &desired.record).await;
             }
             let left = self.tear_down(ctx, &desired, operations).await?;
             if !left.is_empty() {
@@ -249,7 +249,7 @@ impl ClusterController {
             desired.record.set(RESOURCES_DELETED, "true");
             writer.ensure_finalizer(&desired.record).await?;
         }
-        credentials_hold::release(ctx, writer, &desired.record).await
+        credentials_hold::remove_finalizers(ctx, writer, &desired.record).await
     }
 
     /// Returns what stays in Azure, once all else is gone.

@@ -45,7 +45,7 @@ pub async fn hold<K: Recorded>(
 }
 
 /// Lets go of what the record names, and then removes the object's own finalizer.
-pub async fn release<K: Recorded>(
+pub async fn remove_finalizers<K: Recorded>(
     ctx: &ReconcileContext<'_>,
     writer: &mut ObjectWriter<'_, K>,
     record: &Record,

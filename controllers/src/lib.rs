@@ -13,6 +13,7 @@ mod machine_template;
 mod metrics;
 mod node_profile;
 mod pool;
+mod pool_machine;
 pub mod preview;
 mod recent;
 mod region;
@@ -64,7 +65,7 @@ impl Controllers {
                 run_workers::<machine::MachineController>(manager),
                 run_workers::<machine_template::TemplateController>(manager),
                 run_workers::<pool::PoolController>(manager),
-                pool::release_orphans(manager),
+                pool_machine::finalize_orphans(manager),
             )
             .await;
         };

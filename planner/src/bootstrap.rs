@@ -4,12 +4,16 @@
 //! once two signals agree: the config has changed, and data that was written after that differs in more than its token.
 //! A new token or a newer Cluster API changes only one of the two.
 
+use capvmss_api::conditions::reason;
 use capvmss_api::record::Record;
-use capvmss_api::{BootstrapChanges, json};
+use capvmss_api::{BootstrapChanges, Problems, json};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::pool::PendingEdit;
+
 const RECORD_NAME: &str = "bootstrap/v1";
+const POLICY_FIELD: &str = "spec.strategy.rollingUpdate.bootstrapChanges";
 /// One rewrite may have begun before the edit. After this many without a difference, the edit has no effect.
 const REWRITES_TO_BE_SURE: u32 = 2;
 /// A join token is six letters or digits, a dot, and sixteen more.
@@ -24,7 +28,7 @@ pub struct Observation {
     data: String,
     data_without_tokens: String,
     /// Its provider rewrites the data from time to time.
-    pub is_renewed: bool,
+    is_renewed: bool,
 }
 
 impl Observation {
@@ -41,6 +45,17 @@ impl Observation {
             is_renewed,
         }
     }
+}
+
+/// What came of reading a bootstrap config.
+#[derive(Clone)]
+pub enum ConfigRead {
+    Found(Observation),
+    /// There is no config, or the data is not its own, as just after the MachinePool was given another.
+    Unrelated,
+    Forbidden,
+    /// As when its provider's conversion webhook is down, which must stop neither scaling nor repair.
+    Failed(String),
 }
 
 /// What a pool's record holds of its bootstrap config.
@@ -101,9 +116,32 @@ impl Edits {
         self.seen.as_ref().is_some_and(|seen| seen.pending.is_some())
     }
 
-    /// Whether the pool's replacements wait for the data. A config that may not be read would hold them for ever.
-    pub fn holds_replacements(&self, policy: BootstrapChanges, may_read_config: bool) -> bool {
-        self.is_pending() && policy == BootstrapChanges::Roll && may_read_config
+    /// Takes in a read of the config. Returns the edit that replacements must wait for, and what the user should know.
+    pub fn follow(
+        &mut self,
+        (kind, name): (&str, &str),
+        read: &ConfigRead,
+        policy: BootstrapChanges,
+    ) -> (Option<PendingEdit>, Problems) {
+        let (config, mut is_renewed) = (format!("{kind} {name}"), kind == "KubeadmConfig");
+        if let ConfigRead::Found(observed) = read {
+            self.review(observed, policy);
+            is_renewed = observed.is_renewed;
+        }
+        if policy != BootstrapChanges::Roll {
+            return (None, Problems::default());
+        }
+        let warning = |message| Problems::one(reason::NOT_APPLIED, POLICY_FIELD, message);
+        let warnings = match read {
+            // We could never see the edit arrive, so replacements do not wait for it.
+            ConfigRead::Forbidden => {
+                let fix = "allow the manager to get, list and watch that kind, or set this field to Ignore";
+                return (None, warning(format!("has no effect, as the manager may not read {config}; {fix}")));
+            }
+            ConfigRead::Failed(cause) => warning(format!("has no effect while {config} cannot be read: {cause}")),
+            ConfigRead::Found(_) | ConfigRead::Unrelated => Problems::default(),
+        };
+        (self.is_pending().then_some(PendingEdit::Bootstrap { config, is_renewed }), warnings)
     }
 
     pub fn review(&mut self, observed: &Observation, policy: BootstrapChanges) {

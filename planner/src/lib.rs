@@ -3,6 +3,7 @@
 pub mod backoff;
 pub mod boot;
 pub mod bootstrap;
+pub mod model;
 pub mod placement;
 pub mod pool;
 pub mod revision;

@@ -34,17 +34,3 @@ impl std::fmt::Display for Skew {
         )
     }
 }
-
-/// A pool's scale set, as far as the version guard is concerned.
-pub struct ExistingSet<'a> {
-    /// `None` in a set that has not been adopted yet.
-    pub revision: Option<&'a str>,
-    /// The version of the last spec that was accepted for it.
-    pub version: Option<&'a str>,
-}
-
-/// Whether a spec with this version and revision must be held to the control plane's version. A set that already has
-/// the version, as at a takeover, has no older model to keep.
-pub fn needs_guard(version: &str, revision: &str, set: Option<ExistingSet>) -> bool {
-    set.is_none_or(|set| set.version != Some(version) && set.revision.is_some_and(|held| held != revision))
-}

@@ -68,7 +68,9 @@ impl Controller for MachineController {
         }
         writer.restore_metadata().await?;
         if abandon::is_asked(ctx, writer)? {
-            return abandon::release(ctx, writer, &writer.record().unwrap_or_default()).await.map(|()| Duration::ZERO);
+            return abandon::leave_resources(ctx, writer, &writer.record().unwrap_or_default())
+                .await
+                .map(|()| Duration::ZERO);
         }
         let cluster_scope =
             ClusterScope::of(ctx, writer.object.clone().as_ref()).await?.hiding_secrets_of(&writer.object.spec);
@@ -98,7 +100,7 @@ impl MachineController {
         reconciler: &Reconciler<'_>,
     ) -> Result<(), ReconcileError> {
         self.deletion.advance(ctx, writer, cluster_scope, reconciler).await?;
-        credentials_hold::release(ctx, writer, &writer.record()?).await
+        credentials_hold::remove_finalizers(ctx, writer, &writer.record()?).await
     }
 
     /// Refuses a machine whose VM is someone else's before any write, and makes a restored one whole again.

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use capvmss_api::conditions::reason;
-use capvmss_api::{BootstrapChanges, Problems};
-use capvmss_planner::bootstrap::{Edits, Observation};
-use capvmss_planner::pool::PendingEdit;
+use capvmss_api::Problems;
+use capvmss_planner::bootstrap::{ConfigRead, Edits, Observation};
 use capvmss_services::compute::LiveSet;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -21,16 +19,6 @@ pub(super) struct BootstrapReader {
     last: Option<(Arc<Secret>, ConfigRead)>,
 }
 
-#[derive(Clone)]
-enum ConfigRead {
-    Found(Observation),
-    /// There is no config, or the data is not its own, as just after the MachinePool was given another.
-    Unrelated,
-    Forbidden,
-    /// As when its provider's conversion webhook is down, which must stop neither scaling nor repair.
-    Failed(String),
-}
-
 impl BootstrapReader {
     /// Brings the record and the pending edits up to date. Returns a problem if the config may not be read.
     pub async fn follow(
@@ -40,38 +28,17 @@ impl BootstrapReader {
         desired: &mut Desired,
         live: Option<&LiveSet>,
     ) -> Result<Problems, ReconcileError> {
-        let (secret, policy) =
-            (machine_pool.bootstrap_secret(), pool.object.spec.strategy.rolling_update.bootstrap_changes);
+        let (secret, mut warnings) = (machine_pool.bootstrap_secret(), Problems::default());
         let mut edits = Edits::of(&desired.record, secret, live.and_then(LiveSet::revision).as_deref());
-        let (config, policy) = (&machine_pool.spec.template.spec.bootstrap.config_ref, policy.unwrap_or_default());
-        let mut problems = Problems::default();
-        if let Some(config) = config {
-            let name = format!("{} {}", config.kind, config.name);
-            let mut report = |message: String| {
-                if policy == BootstrapChanges::Roll {
-                    problems.add(reason::NOT_APPLIED, "spec.strategy.rollingUpdate.bootstrapChanges", message);
-                }
-            };
-            let mut is_renewed = config.kind == "KubeadmConfig";
+        if let Some(config) = &machine_pool.spec.template.spec.bootstrap.config_ref {
+            let policy = pool.object.spec.strategy.rolling_update.bootstrap_changes.unwrap_or_default();
             let read = self.read(pool, config, secret).await?;
-            match &read {
-                ConfigRead::Found(observed) => {
-                    edits.review(observed, policy);
-                    is_renewed = observed.is_renewed;
-                }
-                ConfigRead::Forbidden => report(format!(
-                    "has no effect, as the manager may not read {name}; allow the manager to get, list and watch \
-                     that kind, or set this field to Ignore"
-                )),
-                ConfigRead::Failed(cause) => report(format!("has no effect while {name} cannot be read: {cause}")),
-                ConfigRead::Unrelated => {}
-            }
-            if edits.holds_replacements(policy, !matches!(read, ConfigRead::Forbidden)) {
-                desired.pending_edits.push(PendingEdit::Bootstrap { config: name, is_renewed });
-            }
+            let (pending, problems) = edits.follow((&config.kind, &config.name), &read, policy);
+            desired.pending_edits.extend(pending);
+            warnings = problems;
         }
         edits.store_in(&mut desired.record);
-        Ok(problems)
+        Ok(warnings)
     }
 
     /// The config is read between two reads of the data that agree. Otherwise a rewrite could seem to have come

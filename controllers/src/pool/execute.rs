@@ -1,7 +1,7 @@
 //! Carries out the steps of a plan. It makes no choices.
 
 use capvmss_api::conditions::reason;
-use capvmss_planner::pool::{Inventory, Outcome, Reason, SetWrite, Step, UnhealthyReason};
+use capvmss_planner::pool::{Inventory, Outcome, SetWrite, Step};
 use capvmss_services::arm::Error;
 use capvmss_services::compute::scalesets::{Change, Model};
 use capvmss_services::compute::{BootstrapData, LiveSet};
@@ -9,9 +9,8 @@ use capvmss_services::reconciler::Progress;
 use kube::runtime::events::EventType;
 
 use super::environment::PoolEnvironment;
-use super::pool_machines;
 use crate::runtime::ReconcileError;
-use crate::scope;
+use crate::{pool_machine, scope};
 
 impl PoolEnvironment<'_, '_> {
     /// An error means that Azure was not asked, or that its answer could not be stored.
@@ -33,7 +32,7 @@ impl PoolEnvironment<'_, '_> {
             Step::DeleteMachine { id, reason } => self.delete_machine(id, *reason, inventory).await?,
             Step::RequestReplacement(id) => self.request_replacement(id).await?,
             Step::DeletePoolMachine(id) => {
-                pool_machines::delete(self.pool.ctx.manager, &self.member(id)?.pool_machine).await?
+                pool_machine::delete(self.pool.ctx.manager, &self.member(id)?.pool_machine).await?
             }
             Step::SetReplicas(replicas) => self.set_replicas(*replicas).await?,
             Step::Launch(_) | Step::TryReturns(_) => self.record_launches(step.launches()).await?,
@@ -71,52 +70,19 @@ impl PoolEnvironment<'_, '_> {
         if let Some((reason, note)) = self.describe(write, inventory).filter(|_| progress.is_ok()) {
             self.writer.event(EventType::Normal, reason, &note).await;
         }
-        if let (SetWrite::DeleteInstances(ids), Ok(_)) = (write, &progress) {
-            // One that never became a VM has no Machine, whose deletion would have been reported.
-            for id in ids.iter().filter(|id| inventory.instances.get(*id).is_some_and(|it| it.vm_id.is_none())) {
-                self.report_removal(id, Reason::Unhealthy(UnhealthyReason::Failed), inventory).await;
-            }
+        for (id, reason) in write.unreported_removals(inventory).into_iter().filter(|_| progress.is_ok()) {
+            self.report_removal(id, reason, inventory).await;
         }
         Ok(outcome(progress))
     }
 
     /// The Event of a write that Azure has accepted.
     fn describe(&self, write: &SetWrite, inventory: &Inventory) -> Option<(&'static str, String)> {
-        let (live, listed) = (self.caches.live.as_ref(), inventory.instances.len());
-        Some(match write {
-            SetWrite::Create { capacity } => {
-                (reason::PROVISIONING, format!("Creating the scale set with {capacity} instances"))
-            }
-            SetWrite::CreateWithoutProfile => (reason::PROVISIONING, "Creating the scale set".to_owned()),
-            SetWrite::UpdateModel { .. } | SetWrite::UpdateRevisionTag => {
-                let model = self.model().ok()?;
-                if live?.revision().as_ref() == Some(&model.revision) {
-                    return Some((
-                        reason::REPAIRING,
-                        "Putting back the scale set's model, which was changed in Azure".into(),
-                    ));
-                }
-                let fields = self.desired.changed_fields(model, live).join(", ");
-                let cause = if fields.is_empty() { fields } else { format!(", as these changed: {fields}") };
-                (reason::ROLLING_OUT, format!("Rolling out revision {}{cause}", model.revision))
-            }
-            SetWrite::UpdateInPlace if live?.revision().is_none() => {
-                ("Adopted", self.model().ok()?.adoption_note(live?, inventory.instances.values()))
-            }
-            SetWrite::UpdateInPlace => ("Updating", "Updating the scale set's tags or zones".to_owned()),
-            SetWrite::Grow { added, .. } => {
-                (reason::SCALING_UP, format!("Growing from {listed} to {} instances", listed + *added as usize))
-            }
-            SetWrite::ApplyLatestModel(ids) => {
-                let purpose = "without a restart, to stay within Azure's limit of ten models in a scale set";
-                ("ApplyingLatestModel", format!("Bringing {} instances to the latest model, {purpose}", ids.len()))
-            }
-            SetWrite::DeleteInstances(ids) => {
-                (reason::SCALING_DOWN, format!("Deleting the drained instances {}", ids.join(", ")))
-            }
-            SetWrite::Delete => (reason::DELETING, "Deleting the scale set".to_owned()),
-            SetWrite::UpdateSurgeTag(_) | SetWrite::PushJoinData => return None,
-        })
+        let (live, model) = (self.caches.live.as_ref(), self.model().ok());
+        match live.filter(|live| *write == SetWrite::UpdateInPlace && live.revision().is_none()) {
+            Some(live) => Some(("Adopted", model?.adoption_note(live, inventory.instances.values()))),
+            None => write.event(model.map(|model| self.desired.for_planner(model, live)).as_ref(), inventory),
+        }
     }
 
     async fn force_deletes(&self, live: &LiveSet, ids: &[String]) -> Outcome {

@@ -1,14 +1,12 @@
 //! AzureMachinePool: a scale set, and a pool machine for each of its instances.
 //!
-//! The loop and every decision are in [`capvmss_planner::pool`]. This module gives the loop Azure and Kubernetes.
+//! The loop and its decisions are in [`capvmss_planner::pool`]. This module gives the loop Azure and Kubernetes.
 
-mod accepted;
 mod bootstrap;
 mod desired;
 mod environment;
 mod execute;
 mod observe;
-mod orphans;
 mod placed;
 mod pool_machines;
 mod resolver;
@@ -17,12 +15,12 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
-use accepted::Accepted;
 use capvmss_api::conditions::{self, Condition, reason};
 use capvmss_api::defaults::scale_set_name;
 use capvmss_api::record::ManagedEntries;
-use capvmss_api::{AzureMachinePool, OrchestrationMode, VmIdentityKind, keys, validation};
-use capvmss_planner::pool::{self as planner, Memory};
+use capvmss_api::{AzureMachinePool, OrchestrationMode, VmIdentityKind, keys};
+use capvmss_planner::model;
+use capvmss_planner::pool::{self as planner, Memory, Report};
 use capvmss_services::compute::LiveSet;
 use capvmss_services::compute::scalesets::ScaleSet;
 use capvmss_services::credentials::Login;
@@ -31,7 +29,6 @@ use capvmss_services::resources::owned;
 use environment::{Caches, PoolEnvironment};
 use kube::ResourceExt;
 use kube::runtime::events::EventType;
-pub use orphans::release_orphans;
 
 use crate::capi::{self, MachinePool};
 use crate::region::Region;
@@ -84,9 +81,11 @@ impl Controller for PoolController {
         if abandon::is_asked(ctx, writer)? {
             let label = keys::label_value(&writer.object.name_any());
             for pool_machine in ctx.labelled(&ctx.manager.pool_machines, &label, true).await? {
-                pool_machines::delete(ctx.manager, &pool_machine).await?;
+                crate::pool_machine::delete(ctx.manager, &pool_machine).await?;
             }
-            return abandon::release(ctx, writer, &writer.record().unwrap_or_default()).await.map(|()| Duration::ZERO);
+            return abandon::leave_resources(ctx, writer, &writer.record().unwrap_or_default())
+                .await
+                .map(|()| Duration::ZERO);
         }
         "AzureMachinePoolMachine".clone_into(&mut writer.status.infrastructure_machine_kind);
         let object = writer.object.clone();
@@ -112,10 +111,7 @@ impl Controller for PoolController {
 
         let (mut record, mut managed, mut name) = (writer.record()?, ManagedEntries::default(), String::new());
         let spec = &object.spec;
-        // Tags that Azure would refuse must not fail every write.
-        let has_usable_tags = validation::has_usable_tags(&spec.additional_tags, &cluster_scope.resolved);
-        let earlier = (!has_usable_tags).then(|| Accepted::of(&record, spec)).flatten();
-        let tags = earlier.as_ref().map_or(&spec.additional_tags, |earlier| &earlier.inputs.spec.additional_tags);
+        let tags = &model::usable_tags(spec, &cluster_scope.resolved, &record);
         let mut scope = cluster_scope.resource_scope(object.as_ref(), tags, &mut record, &mut managed);
         if has_existed(&object) {
             scope.tags = scope.tags.once_written();
@@ -163,9 +159,11 @@ async fn converge(
             let note = format!("{} stays in Azure, as its tags name another owner", env.pool.set.id().short());
             env.writer.event(EventType::Warning, reason::RESOURCES_LEFT, &note).await;
         }
-        return credentials_hold::release(env.pool.ctx, env.writer, &env.desired.record).await.map(|()| Duration::ZERO);
+        return credentials_hold::remove_finalizers(env.pool.ctx, env.writer, &env.desired.record)
+            .await
+            .map(|()| Duration::ZERO);
     }
-    env.write_status(memory, &pass.input, &pass.plan).await?;
+    env.write_status(&Report { input: &pass.input, plan: &pass.plan, memory }).await?;
     pass.failure.clone().map_or(granted, Err).map_err(|error| error.no_later_than(pass.requeue_after))?;
     status::readiness(&env.desired, memory, &pass)?;
     env.desired.managed.settle(&mut env.desired.record);

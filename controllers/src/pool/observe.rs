@@ -19,7 +19,7 @@ use super::Pool;
 use super::environment::PoolEnvironment;
 use crate::capi::{self, Machine, MachinePoolListing, Reference};
 use crate::region::QUOTA_LIFETIME;
-use crate::runtime::{ReconcileError, Reported};
+use crate::runtime::ReconcileError;
 use crate::scope;
 
 pub(super) struct Member {
@@ -126,24 +126,15 @@ impl Pool<'_> {
             return Ok(None);
         };
         let other = self.ctx.get(&self.ctx.manager.pools, &reference.name)?;
-        let other = other.filter(|it| reference.kind == "AzureMachinePool" && it.metadata.deletion_timestamp.is_none());
-        let exists = other.is_some();
-        let status = other.map(|other| other.stored_status()).unwrap_or_default();
-        let available = status.available_replicas.filter(|_| status.initialization.is_some());
-        let mut has_taken_over = status.ready == Some(true);
-        if has_taken_over {
-            let listing = self.ctx.uncached::<MachinePoolListing>(self.ctx.namespace, &machine_pool.name_any()).await?;
-            has_taken_over =
-                listing.is_some_and(|it| it.spec.provider_id_list.iter().all(|id| self.instance_id(id).is_none()));
-        }
-        Ok(Some(Successor {
-            name: format!("{} {}", reference.kind, reference.name),
-            exists,
-            is_available: available
-                .zip(machine_pool.spec.replicas)
-                .is_some_and(|(ready, wanted)| ready.unsigned_abs() >= wanted),
-            has_taken_over,
-        }))
+        let other = other.filter(|_| reference.kind == "AzureMachinePool");
+        // Cluster API follows the other pool's list only once that pool is provisioned.
+        let listing = match other.as_ref().and_then(|other| other.status.as_ref()?.ready) {
+            Some(true) => self.ctx.uncached::<MachinePoolListing>(self.ctx.namespace, &machine_pool.name_any()).await?,
+            _ => None,
+        };
+        let lists_us = listing.map(|it| it.spec.provider_id_list.iter().any(|id| self.instance_id(id).is_some()));
+        let name = format!("{} {}", reference.kind, reference.name);
+        Ok(Some(Successor::of(name, other.as_deref(), machine_pool.spec.replicas, lists_us)))
     }
 
     /// The cache keeps no field managers.

@@ -8,7 +8,7 @@ use capvmss_api::market::Offering;
 use capvmss_api::{AzureMachinePoolMachine, AzureMachinePoolMachineSpec, StringMap, keys};
 use capvmss_planner::pool::{Inventory, Reason};
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::events::EventType;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use super::environment::PoolEnvironment;
 use super::observe::Member;
 use crate::capi::Machine;
+use crate::pool_machine::same_uid;
 use crate::runtime::cache::{Cache, Cached};
-use crate::runtime::manager::Manager;
 use crate::runtime::{ReconcileError, patch_metadata};
 
 impl PoolEnvironment<'_, '_> {
@@ -128,18 +128,9 @@ impl PoolEnvironment<'_, '_> {
     }
 
     pub(super) async fn report_removal(&self, id: &str, reason: Reason, inventory: &Inventory) {
-        if reason.is_replacement() {
-            let trouble = inventory.instances.get(id).and_then(|instance| instance.trouble.as_ref());
-            let cause =
-                trouble.filter(|_| reason.is_fault()).map(|trouble| format!(" ({trouble})")).unwrap_or_default();
-            let note = format!(
-                "Replacing {}, which is {reason}{cause}{}",
-                keys::pool_machine_name(&self.pool.object.name_any(), id),
-                reason.advice(),
-            );
-            self.writer
-                .event(if reason.is_fault() { EventType::Warning } else { EventType::Normal }, reason::REPLACING, &note)
-                .await;
+        if let Some(note) = reason.replacement_note(&self.pool.object.name_any(), id, inventory) {
+            let type_ = if reason.is_fault() { EventType::Warning } else { EventType::Normal };
+            self.writer.event(type_, reason::REPLACING, &note).await;
             crate::metrics::count_replacement(reason);
         }
     }
@@ -191,27 +182,6 @@ impl PoolEnvironment<'_, '_> {
         cache.update(&ctx.manager.subscriptions, written);
         Ok(())
     }
-}
-
-/// Removes the finalizer too.
-pub(super) async fn delete(manager: &Manager, object: &AzureMachinePoolMachine) -> Result<(), ReconcileError> {
-    let others: Vec<&String> =
-        object.finalizers().iter().filter(|other| *other != keys::POOL_MACHINE_FINALIZER).collect();
-    if others.len() < object.finalizers().len() {
-        patch_metadata(manager, &manager.pool_machines, object, json!({"metadata": {"finalizers": others}})).await?;
-    }
-    if object.metadata.deletion_timestamp.is_none() {
-        manager
-            .api::<AzureMachinePoolMachine>(&object.namespace().unwrap_or_default())
-            .delete(&object.name_any(), &same_uid(object))
-            .await?;
-    }
-    Ok(())
-}
-
-/// Azure reuses instance IDs, so a newer object may have the same name.
-fn same_uid(object: &impl Resource) -> DeleteParams {
-    DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version: None })
 }
 
 fn string_map<const N: usize>(entries: [(&str, &str); N]) -> StringMap {

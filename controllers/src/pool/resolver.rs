@@ -1,22 +1,19 @@
-//! Chooses what a pool's model is resolved from: its spec, or the last one that was accepted if the spec has a mistake
-//! or waits for the control plane.
+//! Resolves a pool's model from its spec, or from the last one that was accepted if the planner chooses that.
 
 use capvmss_api::conditions::reason;
-use capvmss_api::defaults::{self, DefaultImage};
 use capvmss_api::{AzureMachinePool, VmSpec, keys};
 use capvmss_planner::backoff::Backoff;
+use capvmss_planner::model::{self, Accepted, ExistingSet, ModelInputs, Recalled, SpecInUse, Verdict};
 use capvmss_planner::placement::CandidateCache;
 use capvmss_planner::pool::PendingEdit;
-use capvmss_planner::revision;
-use capvmss_planner::versions::{self, ExistingSet, Skew};
+use capvmss_planner::versions::Skew;
 use capvmss_services::arm::Class;
 use capvmss_services::compute::LiveSet;
 use kube::ResourceExt;
 
 use super::Pool;
-use super::accepted::{Accepted, ModelInputs};
 use super::bootstrap::BootstrapReader;
-use super::desired::Desired;
+use super::desired::{Desired, existing_set};
 use crate::azure_json::AzureJson;
 use crate::capi::{self, MachinePool};
 use crate::node_profile::ProfileResolver;
@@ -53,7 +50,8 @@ impl Resolver {
         {
             return Desired { model: Err(error), ..desired };
         }
-        let inputs = ModelInputs::stated(&pool.object, machine_pool);
+        let (version, zones) = (&machine_pool.spec.template.spec.version, &machine_pool.spec.failure_domains);
+        let (inputs, set) = (ModelInputs::stated(&pool.object, version, zones), existing_set(live));
         let warnings = match self.bootstrap.follow(pool, machine_pool, &mut desired, live).await {
             Ok(found) => found,
             Err(error) => return Desired { model: Err(error), ..desired },
@@ -66,18 +64,33 @@ impl Resolver {
             Ok(model) => {
                 stated.warnings.extend(warnings);
                 stated.report(pool, writer, &mut self.profiles.subnets, model).await;
-                if live.is_none_or(|live| live.revision().is_some_and(|held| held != model.revision)) {
-                    defaults::forget_unused_values(&inputs.spec.template.vm, &desired.record, &mut stated.record);
-                }
-                Accepted { inputs, revision: model.revision.clone() }.store(&mut stated.record);
+                inputs.accept(&model.revision, set.as_ref(), &desired.record, &mut stated.record);
             }
             Err(ReconcileError::Refused(problems)) => writer.set_spec_accepted(Err(problems.clone())),
             Err(_) => {}
         }
-        let mut desired = match version_skew(pool, &stated, &desired, live).await {
-            Ok(Some(skew)) => self.await_control_plane(pool, machine_pool, skew, stated, desired, live).await,
-            Ok(None) => self.or_last_accepted(pool, machine_pool, stated, desired, live).await,
+        let accepted = Accepted::of(&desired.record, &pool.object.spec);
+        let verdict = match verdict_on(pool, &stated, accepted.as_ref(), set.as_ref()).await {
+            Ok(verdict) => verdict,
             Err(error) => return Desired { model: Err(error), ..desired },
+        };
+        let mut desired = match SpecInUse::choose(verdict, accepted, set.as_ref()) {
+            SpecInUse::Stated => stated,
+            SpecInUse::LastAccepted(accepted) => {
+                let last = self.attempt(pool, machine_pool, &accepted.inputs, desired, live).await;
+                let stands_in = last.model.as_ref().is_ok_and(|model| accepted.gives(&model.revision));
+                if stands_in { Desired { refusal: stated.model.err(), ..last } } else { stated }
+            }
+            SpecInUse::AwaitingControlPlane(skew, accepted) => {
+                let waiting = ReconcileError::waiting(reason::WAITING_FOR_CONTROL_PLANE, skew.to_string());
+                let mut last = match accepted {
+                    Some(accepted) => self.attempt(pool, machine_pool, &accepted.inputs, desired, live).await,
+                    None => Desired { model: Err(waiting), ..desired },
+                };
+                let changed_fields = stated.model.iter().flat_map(|model| stated.changed_fields(model, live)).collect();
+                last.pending_edits.insert(0, PendingEdit::Version { skew, changed_fields });
+                last
+            }
         };
         // A model that has passed the checks still needs a network to join and data to boot from.
         let has_data = (!machine_pool.bootstrap_secret().is_empty()).then_some(()).ok_or_else(no_bootstrap_data);
@@ -89,27 +102,6 @@ impl Resolver {
                 outcome
             }
         };
-        desired
-    }
-
-    async fn await_control_plane(
-        &mut self,
-        pool: &Pool<'_>,
-        machine_pool: &MachinePool,
-        skew: Skew,
-        stated: Desired,
-        unresolved: Desired,
-        live: Option<&LiveSet>,
-    ) -> Desired {
-        let mut desired = match Accepted::of(&unresolved.record, &pool.object.spec).filter(|_| live.is_some()) {
-            Some(accepted) => self.attempt(pool, machine_pool, &accepted.inputs, unresolved, live).await,
-            None => Desired {
-                model: Err(ReconcileError::waiting(reason::WAITING_FOR_CONTROL_PLANE, skew.to_string())),
-                ..unresolved
-            },
-        };
-        let changed_fields = stated.model.iter().flat_map(|model| stated.changed_fields(model, live)).collect();
-        desired.pending_edits.insert(0, PendingEdit::Version { skew, changed_fields });
         desired
     }
 
@@ -132,34 +124,7 @@ impl Resolver {
         Desired { model: model.and_then(|model| secret.map(|()| model)), ..desired }
     }
 
-    async fn or_last_accepted(
-        &mut self,
-        pool: &Pool<'_>,
-        machine_pool: &MachinePool,
-        stated: Desired,
-        unresolved: Desired,
-        live: Option<&LiveSet>,
-    ) -> Desired {
-        let is_mistake = |error: &&ReconcileError| match error {
-            ReconcileError::Azure(error) => error.class == Class::Invalid,
-            other => matches!(other, ReconcileError::Refused(_)),
-        };
-        let Some(refusal) = stated.model.as_ref().err().filter(is_mistake).filter(|_| live.is_some()) else {
-            return stated;
-        };
-        let Some(accepted) = Accepted::of(&unresolved.record, &pool.object.spec) else { return stated };
-        let last = self.attempt(pool, machine_pool, &accepted.inputs, unresolved, live).await;
-        match last
-            .model
-            .as_ref()
-            .is_ok_and(|model| revision::split(&model.revision).0 == revision::split(&accepted.revision).0)
-        {
-            true => Desired { refusal: Some(refusal.clone()), ..last },
-            false => stated,
-        }
-    }
-
-    /// Reads the defaults of a lost record back from Azure, or the pool would get new ones and roll.
+    /// Restores the record from Azure, if it was lost.
     async fn recall(
         &mut self,
         pool: &Pool<'_>,
@@ -168,45 +133,37 @@ impl Resolver {
         desired: Desired,
         live: Option<&LiveSet>,
     ) -> Result<Desired, ReconcileError> {
-        let is_lost = |live: &&LiveSet| live.revision().is_some() && !revision::is_any_recorded(&desired.record);
-        let Some(live) = live.filter(is_lost) else { return Ok(desired) };
-        if self.made_of.is_none() {
-            self.made_of = Some(pool.set.made_of(pool.reconciler.arm, live).await?.unwrap_or_default());
-        }
-        let (vm, made_of) = (&inputs.spec.template.vm, self.made_of.clone().unwrap_or_default());
-        let image = DefaultImage {
-            kubernetes_version: &inputs.version,
-            os_disk: &vm.os_disk,
-            annotations: &inputs.annotations,
+        let set = existing_set(live).filter(|set| model::is_record_lost(&desired.record, set));
+        let Some((live, set)) = live.zip(set) else { return Ok(desired) };
+        let made_of = match &mut self.made_of {
+            Some(made_of) => made_of,
+            unread => unread.insert(pool.set.made_of(pool.reconciler.arm, live).await?.unwrap_or_default()),
         };
-        let [plain, sized] = [false, true].map(|with_disk_size| {
-            let mut recalled = desired.clone();
-            defaults::recall_vm(vm, &made_of, &image, with_disk_size, &mut recalled.record);
-            recalled
-        });
-        let model = sized
-            .clone()
-            .resolve(pool, machine_pool, inputs, &mut self.profiles, &mut self.candidates, Some(live))
-            .await;
-        Ok(if model.is_ok_and(|model| Some(model.revision) == live.revision()) { sized } else { plain })
+        let recalled = Recalled::new(inputs, made_of, &desired.record);
+        let mut trial = Desired { record: recalled.with_disk_size.clone(), ..desired.clone() };
+        let model =
+            trial.resolve(pool, machine_pool, inputs, &mut self.profiles, &mut self.candidates, Some(live)).await;
+        Ok(Desired { record: recalled.choose(model.as_ref().ok().map(|it| it.revision.as_str()), &set), ..desired })
     }
 }
 
-/// `None` unless the version of the `stated` spec must wait for the control plane.
-async fn version_skew(
+/// Reads the control plane's versions only if they matter.
+async fn verdict_on(
     pool: &Pool<'_>,
     stated: &Desired,
-    unresolved: &Desired,
-    live: Option<&LiveSet>,
-) -> Result<Option<Skew>, ReconcileError> {
-    let (Ok(model), version) = (&stated.model, &stated.kubernetes_version) else { return Ok(None) };
-    let (held, accepted) = (live.map(LiveSet::revision), Accepted::of(&unresolved.record, &pool.object.spec));
-    let accepted = accepted.as_ref().map(|accepted| accepted.inputs.version.as_str());
-    let set = held.as_ref().map(|revision| ExistingSet { revision: revision.as_deref(), version: accepted });
-    match versions::needs_guard(version, &model.revision, set) {
-        true => Ok(Skew::between(version, &control_plane_versions(pool).await?)),
-        false => Ok(None),
-    }
+    accepted: Option<&Accepted>,
+    set: Option<&ExistingSet>,
+) -> Result<Verdict, ReconcileError> {
+    let (version, accepted) = (&stated.kubernetes_version, accepted.map(|it| it.inputs.version.as_str()));
+    Ok(match &stated.model {
+        Ok(model) if model::needs_version_guard(version, &model.revision, set, accepted) => {
+            Skew::between(version, &control_plane_versions(pool).await?).map_or(Verdict::Usable, Verdict::Skewed)
+        }
+        Ok(_) => Verdict::Usable,
+        Err(ReconcileError::Refused(_)) => Verdict::Mistaken,
+        Err(ReconcileError::Azure(error)) if error.class == Class::Invalid => Verdict::Mistaken,
+        Err(_) => Verdict::Unknown,
+    })
 }
 
 /// Older releases of Cluster API do not report them in the Cluster, and a hosted control plane has no Machines.

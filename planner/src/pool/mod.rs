@@ -1,4 +1,4 @@
-//! A pool's loop, and every decision in it. docs/development/architecture.md walks through a pass, and has the rules
+//! A pool's loop, and the decisions in it. docs/development/architecture.md walks through a pass, and has the rules
 //! that it keeps.
 
 mod backend;
@@ -6,6 +6,7 @@ mod check;
 mod clocks;
 mod cost;
 mod disruption;
+mod events;
 mod history;
 mod input;
 mod instance;
@@ -18,9 +19,11 @@ mod pool_machines;
 mod preview;
 mod reconcile;
 mod refresh;
+mod report;
 mod reservations;
 mod resumption;
 mod scale;
+mod spec;
 mod status;
 mod writes;
 
@@ -44,6 +47,8 @@ pub use plan::*;
 pub use polling::first_poll;
 pub use preview::{InstancePreview, MonthlyCost, QuotaNeed, RolloutPreview, preview};
 pub use reconcile::{Environment, Listing, MAX_SINGLE_READS, Pass, Postponed, reconcile};
+pub use report::Report;
+pub use spec::*;
 pub use status::{Progress, progress};
 
 use crate::backoff::{after, between};

@@ -2,7 +2,7 @@
 
 use capvmss_api::BootstrapChanges::{self, Ignore, Roll};
 use capvmss_api::record::Record;
-use capvmss_planner::bootstrap::{Edits, Observation};
+use capvmss_planner::bootstrap::{ConfigRead, Edits, Observation};
 use capvmss_planner::versions::{self, Skew};
 use serde_json::json;
 
@@ -67,11 +67,16 @@ fn a_pool_waits_only_while_some_control_plane_machine_is_older() {
 
 #[test]
 fn a_pending_edit_holds_replacements_unless_it_is_ignored_or_its_config_may_not_be_read() {
+    let found = |flag| ConfigRead::Found(Observation::new("v1", json!({"flag": flag}), b"data"));
     let mut edits = Edits::default();
-    let with_flag = |flag| Observation::new("v1", json!({"flag": flag}), b"data");
-    edits.review(&with_flag("a"), Roll);
-    assert!(!edits.holds_replacements(Roll, true));
-    edits.review(&with_flag("b"), Roll);
-    let held = [(Roll, true), (Roll, false), (Ignore, true)].map(|(policy, may)| edits.holds_replacements(policy, may));
-    assert_eq!(held, [true, false, false]);
+    let mut follow = |read, policy| {
+        let (pending, warnings) = edits.follow(("KubeadmConfig", "workers"), &read, policy);
+        (pending.is_some(), warnings.reason() == "FieldNotApplied")
+    };
+    assert_eq!(follow(found("a"), Roll), (false, false));
+    assert_eq!(follow(found("b"), Roll), (true, false));
+    assert_eq!(follow(ConfigRead::Failed("the API server answers 500".into()), Roll), (true, true));
+    assert_eq!(follow(ConfigRead::Forbidden, Roll), (false, true));
+    assert_eq!(follow(ConfigRead::Forbidden, Ignore), (false, false));
+    assert_eq!(follow(found("b"), Ignore), (false, false));
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use capvmss_api::Problems;
 use capvmss_api::schedule::Schedule;
 use capvmss_planner::pool::*;
-use capvmss_planner::versions::{ExistingSet, needs_guard};
 use jiff::Timestamp;
 use poolsim::{KINDS, State, World};
 use serde_json::{Value, json};
@@ -233,21 +232,6 @@ fn a_scale_in_takes_no_proven_node_while_only_soaking_ones_would_be_left() {
         assert!(removals(&world).iter().all(|(_, reason)| *reason == Reason::ScaleIn), "{}", world.describe());
         assert_eq!((world.plan.available, world.ids().len()), (2, 3));
         world.settle();
-    }
-}
-
-#[test]
-fn the_version_guard_applies_to_a_new_pool_and_to_a_new_version_and_not_to_what_a_set_has() {
-    let set = |revision, version| Some(ExistingSet { revision, version });
-    for (set, is_guarded) in [
-        (None, true),
-        (set(Some("old"), Some("v1.34.3")), true),
-        (set(Some("old"), None), true),
-        (set(Some("old"), Some("v1.35.0")), false),
-        (set(Some("new"), None), false),
-        (set(None, None), false),
-    ] {
-        assert_eq!(needs_guard("v1.35.0", "new", set), is_guarded);
     }
 }
 

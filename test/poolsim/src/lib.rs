@@ -74,10 +74,7 @@ impl World {
             longest_block: Duration::from_mins(10),
             sweep_grace: Duration::from_mins(15),
             resync: Duration::from_mins(10),
-            gathering: Duration::from_secs(5),
-            attached_vms: Duration::from_mins(2),
-            token_renewal: Duration::from_secs(30),
-            rename: Duration::from_secs(30),
+            ..Timeouts::fixed()
         };
         let (name, replicas) = ("pool".to_owned(), Some(replicas));
         let mut world = Self {
