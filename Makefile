@@ -44,7 +44,7 @@ demo: tools build release ## Create, scale and delete a cluster in a sandbox
 check: rust ## Run the tests that need no sandbox
 	cargo test --locked --workspace --no-fail-fast --lib --bins --test api --test planner --test services --test armsim \
 		--test commands -- $(WITH_DATA) $(TEST_ARGS)
-	cargo test --locked --workspace --test e2e -- $(WITH_DATA) precedents:: capz::differences::
+	cargo test --locked --workspace --test e2e -- $(WITH_DATA) precedents:: schemas:: capz::differences::
 
 test: tools build release ## Run every test; TEST_ARGS go to the test programs
 	@for tool in $(TEST_TOOLS); do test/tools/install.sh $$tool >/dev/null; done
