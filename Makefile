@@ -33,7 +33,8 @@ template = $(call documents,$(patsubst %,config/templates/parts/%.yaml,cluster w
 	| sed -e 's/ \# only in $(1)$$//' -e '/ \# only in /d' -e '/ \# not in $(1)$$/d' -e 's/ \# not in .*//' \
 	>$(RELEASE)/cluster-template$(if $(1),-$(1)).yaml
 
-.PHONY: help demo check test soak bench lint generate release image image-push sandbox sandbox-down build tools rust
+.PHONY: help demo check check-commands check-libraries test soak bench lint generate release image image-push sandbox \
+	sandbox-down build tools rust
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -41,9 +42,17 @@ help: ## List the targets
 demo: tools build release ## Create, scale and delete a cluster in a sandbox
 	@$(BIN)/demo
 
+# Cargo runs one test program at a time, and several of them mostly wait. So two halves run side by side.
 check: rust ## Run the tests that need no sandbox
+	cargo test --locked --workspace --no-run --lib --bins --tests
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync check-commands check-libraries
+
+check-commands:
+	cargo test --locked --workspace --test commands -- $(WITH_DATA) $(TEST_ARGS)
+
+check-libraries:
 	cargo test --locked --workspace --no-fail-fast --lib --bins --test api --test planner --test services --test armsim \
-		--test commands -- $(WITH_DATA) $(TEST_ARGS)
+		-- $(WITH_DATA) $(TEST_ARGS)
 	cargo test --locked --workspace --test e2e -- $(WITH_DATA) precedents:: schemas:: capz::differences::
 
 test: tools build release ## Run every test; TEST_ARGS go to the test programs
