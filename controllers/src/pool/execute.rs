@@ -67,11 +67,13 @@ impl PoolEnvironment<'_, '_> {
             SetWrite::DeleteInstances(ids) => set.delete_instances(reconciler, self.live()?, ids).await,
             SetWrite::Delete => set.delete(reconciler).await,
         };
-        if let Some((reason, note)) = self.describe(write, inventory).filter(|_| progress.is_ok()) {
-            self.writer.event(EventType::Normal, reason, &note).await;
-        }
-        for (id, reason) in write.unreported_removals(inventory).into_iter().filter(|_| progress.is_ok()) {
-            self.report_removal(id, reason, inventory).await;
+        if progress.is_ok() {
+            if let Some((reason, note)) = self.describe(write, inventory) {
+                self.writer.event(EventType::Normal, reason, &note).await;
+            }
+            for (id, reason) in write.unreported_removals(inventory) {
+                self.report_removal(id, reason, inventory).await;
+            }
         }
         Ok(outcome(progress))
     }

@@ -126,7 +126,7 @@ impl Pool<'_> {
             return Ok(None);
         };
         let other = self.ctx.get(&self.ctx.manager.pools, &reference.name)?;
-        let other = other.filter(|_| reference.kind == "AzureMachinePool");
+        let other = other.filter(|it| reference.kind == "AzureMachinePool" && it.metadata.deletion_timestamp.is_none());
         // Cluster API follows the other pool's list only once that pool is provisioned.
         let listing = match other.as_ref().and_then(|other| other.status.as_ref()?.ready) {
             Some(true) => self.ctx.uncached::<MachinePoolListing>(self.ctx.namespace, &machine_pool.name_any()).await?,

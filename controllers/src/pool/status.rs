@@ -50,11 +50,11 @@ impl Desired {
         // Only a warning, since a route may also come from a gateway or a Service's load balancer.
         let subnet = model.profile.vm.network_interfaces.first().map_or("", |primary| &primary.subnet_name);
         let is_cut_off = subnets.is_cut_off(pool.ctx, pool.cluster_scope, subnet, model.flexible).await;
-        let (type_, message) = (conditions::OUTBOUND_ACCESS, validation::no_outbound_access(subnet));
-        writer.set_condition(
-            type_,
-            is_cut_off.then(|| Condition::new(type_, false, reason::NO_OUTBOUND_ACCESS, &message)),
-        );
+        let warning = is_cut_off.then(|| {
+            let message = validation::no_outbound_access(subnet);
+            Condition::new(conditions::OUTBOUND_ACCESS, false, reason::NO_OUTBOUND_ACCESS, &message)
+        });
+        writer.set_condition(conditions::OUTBOUND_ACCESS, warning);
         for (type_, condition) in &self.conditions {
             writer.set_condition(type_, condition.clone());
         }
