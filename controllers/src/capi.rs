@@ -262,10 +262,12 @@ fn used_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Con
 }
 
 impl Machine {
-    /// `soak` is what its MachinePool asks for.
-    pub fn for_planner(&self, soak: Option<&Soak>) -> planner::Machine {
-        let protection = self.annotations().get(keys::PROTECT_UNTIL);
+    /// `template` is that of its MachinePool.
+    pub fn for_planner(&self, template: Option<&MachineSpec>) -> planner::Machine {
+        let (protection, soak) = (self.annotations().get(keys::PROTECT_UNTIL), template.map(|it| &it.soak));
         planner::Machine {
+            lacks_settings: template
+                .is_some_and(|it| self.spec.soak != it.soak || self.spec.deletion != self.deletion_under(it)),
             is_soaking: soak.is_some_and(|soak| !soak.asks_for_nothing() && !self.has_passed(soak)),
             kubelet_version: self.status.node_info.kubelet_version.clone(),
             is_paused: is_paused(self),
@@ -286,6 +288,12 @@ impl Machine {
             deletion_step: self.deleting_condition().map(|condition| condition.reason.clone()),
             failed_health_check: self.failed_health_check(),
         }
+    }
+
+    /// The template's deletion timeouts. Cluster API gives one of them a default, which stays.
+    pub fn deletion_under(&self, MachineSpec { deletion, .. }: &MachineSpec) -> Deletion {
+        let own = self.spec.deletion.node_deletion_timeout_seconds;
+        Deletion { node_deletion_timeout_seconds: deletion.node_deletion_timeout_seconds.or(own), ..*deletion }
     }
 
     /// Cluster API's verdict counts only once it has seen these settings, which we copy to the Machine.

@@ -18,7 +18,6 @@ pub mod preview;
 mod recent;
 mod region;
 mod reservations;
-mod reserved_capacity;
 mod roles;
 mod rollouts;
 mod runtime;

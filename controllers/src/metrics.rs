@@ -166,7 +166,7 @@ impl Gauges {
         let help = "Groups of offerings that are avoided, by the error with which Azure refused one of them.";
         let blocked = self.add("capvmss_blocked_offerings", help, &["location", "code"])?;
         for region in manager.regions.all() {
-            for cause in region.unavailable.lock().causes(Timestamp::now()) {
+            for cause in region.memory.lock().unavailable.causes(Timestamp::now()) {
                 blocked.with_label_values(&[&region.location, &cause.code]).inc();
             }
         }

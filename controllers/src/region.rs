@@ -1,18 +1,15 @@
-//! What all pools of one subscription and location know of its capacity and quota.
+//! Reads the quota and the reservations that all pools of one subscription and location share.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use capvmss_api::market::Quota;
-use capvmss_planner::placement::{Candidate, UnavailableOfferings};
+use capvmss_planner::pool::RegionMemory;
 use capvmss_services::arm::Arm;
-use capvmss_services::compute::usages;
+use capvmss_services::compute::{reservations, usages};
+use jiff::Timestamp;
 use parking_lot::Mutex;
-
-use crate::reserved_capacity::ReservationGroups;
-
-pub const QUOTA_LIFETIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Regions(Mutex<HashMap<String, Arc<Region>>>);
@@ -21,11 +18,10 @@ pub struct Regions(Mutex<HashMap<String, Arc<Region>>>);
 pub struct Region {
     subscription: String,
     pub location: String,
-    pub unavailable: Mutex<UnavailableOfferings>,
-    pub reservations: ReservationGroups,
-    /// The quota as Azure gave it, less what pools have asked for since.
-    quota: Mutex<Option<(Quota, Instant)>>,
-    fetching: tokio::sync::Mutex<()>,
+    pub memory: Mutex<RegionMemory>,
+    /// Each is held during a read, so that pools which ask together share one.
+    reading_quota: tokio::sync::Mutex<()>,
+    reading_reservations: tokio::sync::Mutex<()>,
 }
 
 impl Regions {
@@ -45,32 +41,21 @@ impl Regions {
 }
 
 impl Region {
-    /// `None` unless it has been read recently.
-    pub fn known_quota(&self) -> Option<Quota> {
-        self.quota.lock().as_ref().filter(|(_, read)| read.elapsed() < QUOTA_LIFETIME).map(|(quota, _)| quota.clone())
-    }
-
-    /// If the quota cannot be read, it holds nothing back, and a launch past it is refused by Azure itself.
-    pub async fn quota(&self, arm: &Arm) -> Quota {
-        let _one_at_a_time = self.fetching.lock().await;
-        if let Some(quota) = self.known_quota() {
+    pub async fn fresh_quota(&self, arm: &Arm) -> Quota {
+        let _one_at_a_time = self.reading_quota.lock().await;
+        if let Some(quota) = self.memory.lock().quota(None, Timestamp::now()) {
             return quota;
         }
-        let quota = usages::quota(arm, &self.subscription, &self.location).await;
-        let quota = quota.inspect_err(|error| tracing::warn!(%error, "cannot read the quotas")).unwrap_or_default();
-        *self.quota.lock() = Some((quota.clone(), Instant::now()));
-        quota
+        let read = usages::quota(arm, &self.subscription, &self.location).await;
+        let read = read.inspect_err(|error| tracing::warn!(%error, "cannot read the quotas"));
+        self.memory.lock().note_quota(read, Timestamp::now())
     }
 
-    pub fn take_quota(&self, candidate: &Candidate, instances: u32) {
-        if let Some((quota, _)) = self.quota.lock().as_mut() {
-            quota.take(&candidate.family, candidate.priority, u64::from(candidate.vcpus) * u64::from(instances));
+    pub async fn refresh_reservations(&self, arm: &Arm, group: &str, is_required: bool, resync: Duration) {
+        let _one_at_a_time = self.reading_reservations.lock().await;
+        if self.memory.lock().needs_reservations(group, is_required, resync, Timestamp::now()) {
+            let read = reservations::read(arm, group).await;
+            self.memory.lock().note_reservations(group, read, Timestamp::now());
         }
-    }
-
-    /// Makes the next plan read the quota and the reservations again, as it must after a VM has gone or has failed to come.
-    pub fn forget_quota(&self) {
-        *self.quota.lock() = None;
-        self.reservations.forget();
     }
 }

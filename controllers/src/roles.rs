@@ -1,15 +1,17 @@
 //! Grants a system-assigned identity its role, and removes the grants once the identity is gone.
 
-use capvmss_api::VmIdentity;
 use capvmss_api::conditions::reason;
 use capvmss_api::record::{ManagedEntries, Record};
-use capvmss_planner::backoff::Backoff;
-use capvmss_services::arm::{Arm, Class, Error, ResourceId};
+use capvmss_api::{VmIdentity, json};
+use capvmss_planner::backoff::between;
+use capvmss_planner::pool::Outcome;
+use capvmss_planner::role::{RoleChange, RoleSync};
+use capvmss_services::arm::{Class, Error, ResourceId};
 use capvmss_services::reconciler::{BUSY_INTERVAL, Progress, Reconciler, Service};
 use capvmss_services::resources::role_assignments::RoleAssignment;
+use jiff::Timestamp;
 use kube::runtime::events::EventType;
 
-use crate::recent::Recent;
 use crate::runtime::{ObjectWriter, ReconcileContext, ReconcileError, Recorded};
 
 const RECORD_NAME: &str = "roleAssignments";
@@ -18,80 +20,102 @@ const SINGLE_RECORD_NAME: &str = "roleAssignment";
 /// The principal whose role on the whole subscription has been warned of, so that a restart does not repeat that.
 const WARNED_RECORD_NAME: &str = "broadRole";
 
-/// A system-assigned identity that exists.
-#[derive(Clone, PartialEq)]
-pub struct Grantee {
-    pub identity: VmIdentity,
-    pub principal: String,
+pub fn are_recorded(record: &Record) -> bool {
+    !record.names(RECORD_NAME).is_empty()
+}
+
+/// The role assignments of one machine or pool.
+pub struct Roles<'a> {
+    pub identity: &'a VmIdentity,
     /// The cluster's resource groups.
     pub groups: Vec<ResourceId>,
+    pub reconciler: &'a Reconciler<'a>,
 }
 
-#[derive(Default)]
-pub struct Roles {
-    grantee: Option<Grantee>,
-    /// `None` until they have been worked out for the grantee.
-    wanted: Option<Vec<RoleAssignment>>,
-    is_granted: Recent<(), bool>,
-    backoff: Backoff,
-}
+impl Roles<'_> {
+    /// Changes with the role and its scopes.
+    pub fn digest(&self) -> String {
+        json::digest(&(self.identity, Vec::from_iter(self.groups.iter().map(ResourceId::to_string))))
+    }
 
-impl Roles {
-    /// Without a `grantee`, all recorded grants are removed.
+    /// For a machine, which has no plan. Ends the pass until the change is done.
     pub async fn reconcile<K: Recorded>(
-        &mut self,
+        &self,
         ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, K>,
-        reconciler: &Reconciler<'_>,
-        grantee: Option<Grantee>,
-        stored: &mut Record,
+        sync: &mut RoleSync,
+        change: RoleChange,
+        record: &mut Record,
     ) -> Result<(), ReconcileError> {
-        if self.grantee != grantee {
-            *self = Self { grantee, ..Self::default() };
+        if let Some(change) = sync.ask_for(Some(change), Timestamp::now()) {
+            let outcome = self.apply(writer, &change, record).await?;
+            sync.record(outcome, ctx.manager.options.until_resync(), Timestamp::now());
         }
+        let now = Timestamp::now();
+        let retry_after = between(now, sync.retry_at(now).unwrap_or(now));
+        if let Some(error) = sync.error().cloned() {
+            return Err(ReconcileError::AzureUntil { error, retry_after });
+        }
+        sync.progress().map_or(Ok(()), |progress| Err(ReconcileError::in_progress(progress, retry_after)))
+    }
+
+    /// An error means that the record could not be stored.
+    pub async fn apply<K: Recorded>(
+        &self,
+        writer: &mut ObjectWriter<'_, K>,
+        change: &RoleChange,
+        record: &mut Record,
+    ) -> Result<Outcome, ReconcileError> {
+        match self.try_to_apply(writer, change, record).await {
+            Ok(true) => Ok(Outcome::Done),
+            Ok(false) => Ok(Outcome::Pending(BUSY_INTERVAL)),
+            Err(ReconcileError::Azure(error)) => Ok(Outcome::failed(error)),
+            Err(other) => Err(other),
+        }
+    }
+
+    /// Returns whether all is done.
+    async fn try_to_apply<K: Recorded>(
+        &self,
+        writer: &mut ObjectWriter<'_, K>,
+        change: &RoleChange,
+        stored: &mut Record,
+    ) -> Result<bool, ReconcileError> {
         let (mut record, mut managed) = (stored.clone(), ManagedEntries::default());
         let mut recorded = record.names(RECORD_NAME);
         recorded.extend(record.get(SINGLE_RECORD_NAME).map(str::to_owned));
         record.retain(|name| name != SINGLE_RECORD_NAME);
         record.set_names(RECORD_NAME, &recorded);
-        ReconcileError::unless_due(&self.backoff)?;
-        let mut back_off = |error| ReconcileError::back_off(&mut self.backoff, error);
-        if let Some(grantee) = self.grantee.as_ref().filter(|_| self.wanted.is_none()) {
-            self.wanted = Some(grantee.assignments(writer, reconciler.arm, &mut record).await.map_err(&mut back_off)?);
-        }
-        let wanted = self.wanted.as_deref().unwrap_or_default();
+        let wanted = match change {
+            RoleChange::Grant { principal, .. } => self.assignments(principal, &record).await?,
+            RoleChange::Revoke => Vec::new(),
+        };
         let entries: Vec<String> = wanted.iter().map(RoleAssignment::to_record).collect();
         let dropped = managed.track(&mut record, RECORD_NAME, &entries);
         let dropped: Vec<RoleAssignment> = dropped.iter().filter_map(|it| RoleAssignment::from_record(it)).collect();
-        let is_granted = self.is_granted.for_inputs((), ctx.manager.options.until_resync());
-        if dropped.is_empty() && (*is_granted || wanted.is_empty()) {
-            return Ok(());
+        if dropped.is_empty() && wanted.is_empty() {
+            return Ok(true);
         }
         // We could never show that an assignment which we may not read is gone, and it would block the deletion.
         for new in wanted.iter().filter(|it| !recorded.contains(&it.to_record())) {
-            new.read(reconciler.arm).await.map_err(|error| back_off(error.about(&new.id().short())))?;
+            new.read(self.reconciler.arm).await.map_err(|error| error.about(&new.id().short()))?;
+        }
+        if let RoleChange::Grant { principal, .. } = change {
+            warn_if_broad(writer, &wanted, principal, &mut record).await;
         }
         *stored = record;
         writer.ensure_finalizer(stored).await?;
-        if !replace(reconciler, &dropped, wanted).await.map_err(back_off)? {
-            let (reason, message) = (reason::PROVISIONING.into(), "Azure is working on the role assignment".into());
-            return Err(ReconcileError::AzureIsWorking { reason, message, retry_after: BUSY_INTERVAL });
+        if !replace(self.reconciler, &dropped, &wanted).await? {
+            return Ok(false);
         }
-        (*is_granted, self.backoff) = (true, Backoff::default());
         managed.settle(stored);
-        writer.ensure_finalizer(stored).await
+        writer.ensure_finalizer(stored).await.map(|()| true)
     }
-}
 
-impl Grantee {
     /// An identity that has its role on the whole subscription keeps that, since its nodes may rely on it.
-    async fn assignments<K: Recorded>(
-        &self,
-        writer: &ObjectWriter<'_, K>,
-        arm: &Arm,
-        record: &mut Record,
-    ) -> Result<Vec<RoleAssignment>, Error> {
-        let (Self { identity, principal, groups }, recorded) = (self, record.names(RECORD_NAME));
+    async fn assignments(&self, principal: &str, record: &Record) -> Result<Vec<RoleAssignment>, Error> {
+        let (Self { identity, groups, reconciler: Reconciler { arm, .. } }, recorded) =
+            (self, record.names(RECORD_NAME));
         let subscription = Vec::from_iter(groups.first().map(|it| ResourceId::of_subscription(it.subscription())));
         let (narrow, broad) = (
             RoleAssignment::all(identity, groups, principal)?,
@@ -113,14 +137,22 @@ impl Grantee {
             Some(_) => used.iter().any(RoleAssignment::covers_subscription),
         };
         let wanted = if stays_broad { broad } else { narrow };
-        // The Go provider wrote the subscription into the spec as its default, so a stated scope is warned of too.
-        if wanted.iter().any(RoleAssignment::covers_subscription) && record.get(WARNED_RECORD_NAME) != Some(principal) {
-            record.set(WARNED_RECORD_NAME, principal);
-            let note = "The nodes have their role on the whole subscription. To narrow it, set \
-                spec.systemAssignedIdentityRole.scope to a resource group";
-            writer.event(EventType::Warning, reason::BROAD_ROLE, note).await;
-        }
         Ok(wanted.into_iter().map(|it| it.or_in_use(identity, &recorded)).collect())
+    }
+}
+
+/// The Go provider wrote the subscription into the spec as its default, so a stated scope is warned of too.
+async fn warn_if_broad<K: Recorded>(
+    writer: &ObjectWriter<'_, K>,
+    wanted: &[RoleAssignment],
+    principal: &str,
+    record: &mut Record,
+) {
+    if wanted.iter().any(RoleAssignment::covers_subscription) && record.get(WARNED_RECORD_NAME) != Some(principal) {
+        record.set(WARNED_RECORD_NAME, principal);
+        let note = "The nodes have their role on the whole subscription. To narrow it, set \
+            spec.systemAssignedIdentityRole.scope to a resource group";
+        writer.event(EventType::Warning, reason::BROAD_ROLE, note).await;
     }
 }
 

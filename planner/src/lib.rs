@@ -7,5 +7,6 @@ pub mod model;
 pub mod placement;
 pub mod pool;
 pub mod revision;
+pub mod role;
 pub mod sizes;
 pub mod versions;

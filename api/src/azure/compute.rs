@@ -49,6 +49,8 @@ pub struct ScaleSet {
     pub model: Option<Hardware>,
     /// Azure chooses the image's version anew for each instance.
     pub follows_latest_image: bool,
+    /// The ID of its system-assigned identity.
+    pub principal: Option<String>,
 }
 
 /// How a live scale set differs from the spec.

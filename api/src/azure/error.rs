@@ -67,6 +67,13 @@ pub enum Class {
     Invalid,
 }
 
+impl Class {
+    /// Whether the same request is likely to succeed later, with nothing changed.
+    pub fn is_retriable(self) -> bool {
+        matches!(self, Self::Throttled | Self::Transient)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{code}: {message}")]
 pub struct Error {

@@ -4,6 +4,7 @@ use capvmss_api::AzureMachine;
 use capvmss_api::conditions::reason;
 use capvmss_api::record::{ManagedEntries, Record};
 use capvmss_planner::pool::{MachinePhase, NodeHealth};
+use capvmss_planner::role::{RoleChange, RoleSync};
 use capvmss_services::compute::LiveVm;
 use capvmss_services::graph::{Finished, Graph, Waiting};
 use capvmss_services::machine::MachineResources;
@@ -27,7 +28,7 @@ pub struct Deletion {
     /// The VM has another owner. Our record is then a copy, and names that machine's disks, rule and role.
     vm_is_foreign: bool,
     deleted: Finished<()>,
-    roles: Roles,
+    role: RoleSync,
     all_is_gone: AbsenceConfirmation,
 }
 
@@ -78,7 +79,9 @@ impl Deletion {
             return Err(wait);
         }
         if !self.vm_is_foreign {
-            return self.roles.reconcile(ctx, writer, reconciler, None, &mut record).await;
+            let groups = cluster_scope.resource_groups(&resources.scope.group);
+            let roles = Roles { identity: &object.spec.identity, groups, reconciler };
+            return roles.reconcile(ctx, writer, &mut self.role, RoleChange::Revoke, &mut record).await;
         }
         if has_existed(writer) {
             let note = format!("{} stays in Azure, as its tags name another owner", named.vm(None).id().short());

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use capvmss_api::conditions::reason;
 use capvmss_api::record::{ManagedEntries, Record};
 use capvmss_api::{AzureMachine, Initialization, Provisioning, VmIdentityKind, keys, validation};
+use capvmss_planner::role::{RoleChange, RoleSync};
 use capvmss_services::ResourceScope;
 use capvmss_services::arm::{Arm, Error, Resource};
 use capvmss_services::compute::{BootstrapData, LiveVm};
@@ -23,7 +24,7 @@ use serde_json::json;
 use crate::azure_json::AzureJson;
 use crate::node_profile::ProfileResolver;
 use crate::recent::Recent;
-use crate::roles::{Grantee, Roles};
+use crate::roles::Roles;
 use crate::runtime::worker::Controller;
 use crate::runtime::{ObjectWriter, ReconcileContext, ReconcileError};
 use crate::scope::{self, ClusterScope};
@@ -51,7 +52,7 @@ pub struct MachineController {
     next_poll: Option<Instant>,
     /// We have looked for a VM of the machine's name before writing anything.
     has_looked: bool,
-    roles: Roles,
+    role: RoleSync,
     deletion: Deletion,
 }
 
@@ -212,8 +213,9 @@ impl MachineController {
         ReconcileError::unless_provisioned(outcome.inspect_err(|_| self.reconciled.forget())?)?;
         if let Some(vm) = vm.as_ref().filter(|_| object.spec.identity.identity == VmIdentityKind::SystemAssigned) {
             let groups = cluster_scope.resource_groups(&resources.scope.group);
-            let grantee = Grantee { identity: object.spec.identity.clone(), principal: self.principal_of(vm)?, groups };
-            self.roles.reconcile(ctx, writer, reconciler, Some(grantee), &mut record).await?;
+            let roles = Roles { identity: &object.spec.identity, groups, reconciler };
+            let grant = RoleChange::Grant { principal: self.principal_of(vm)?, role: roles.digest() };
+            roles.reconcile(ctx, writer, &mut self.role, grant, &mut record).await?;
         }
         managed.settle(&mut record);
         writer.ensure_finalizer(&record).await?;

@@ -4,11 +4,12 @@ use capvmss_api::AzureMachinePool;
 use capvmss_api::azure::{Instance, Operation};
 use capvmss_api::record::{ManagedEntries, Record};
 use capvmss_planner::pool::{
-    Environment, Freshness, Input, Inventory, Listing, Objects, Outcome, Plan, Step, Timeouts, VmCall,
+    Commit, Environment, Freshness, Input, Inventory, Listing, Objects, Outcome, Plan, Step, Timeouts, VmCall,
 };
 use capvmss_services::arm::Error;
 use capvmss_services::compute::LiveSet;
 use capvmss_services::compute::scalesets::Listed;
+use capvmss_services::credentials::Login;
 use capvmss_services::reconciler::{Ending, Progress};
 use capvmss_services::resources::owned::Owned;
 use futures::future::join_all;
@@ -26,6 +27,8 @@ pub(super) struct Caches {
     /// The scale set as it was last read. Requests are built on it.
     pub live: Option<LiveSet>,
     pub resolver: Resolver,
+    /// The credentials of the last pass. They hold secrets, and so are no part of the memory.
+    pub login: Option<Login>,
 }
 
 pub(super) struct PoolEnvironment<'a, 'w> {
@@ -39,7 +42,6 @@ pub(super) struct PoolEnvironment<'a, 'w> {
     pub owned: Option<Result<Vec<Owned>, Error>>,
     /// What `desired` is resolved from. It is resolved again after each read of the scale set.
     unresolved: Desired,
-    is_resolved: bool,
 }
 
 impl<'a, 'w> PoolEnvironment<'a, 'w> {
@@ -52,7 +54,7 @@ impl<'a, 'w> PoolEnvironment<'a, 'w> {
     ) -> Self {
         let unresolved = Desired::new(record, managed);
         let (desired, members) = (unresolved.clone(), Members::default());
-        Self { pool, writer, caches, desired, members, owned: None, unresolved, is_resolved: false }
+        Self { pool, writer, caches, desired, members, owned: None, unresolved }
     }
 }
 
@@ -97,7 +99,7 @@ impl Environment for PoolEnvironment<'_, '_> {
             Listed::Absent => (None, Listing::Absent),
             Listed::Foreign(error) => (None, Listing::Foreign(about(error))),
         };
-        (self.caches.live, self.is_resolved) = (live, false);
+        self.caches.live = live;
         Ok(listing)
     }
 
@@ -108,40 +110,42 @@ impl Environment for PoolEnvironment<'_, '_> {
     }
 
     fn forget_quota(&mut self) {
-        self.pool.region.forget_quota();
+        self.pool.region.memory.lock().forget_quota();
     }
 
     async fn objects(&mut self) -> Result<Objects, ReconcileError> {
         Ok(self.pool.objects(&self.pool.members(false).await?, &self.writer.object))
     }
 
+    async fn resolve(&mut self, standing: Option<Error>) -> Option<Error> {
+        let Caches { resolver, live, .. } = &mut *self.caches;
+        self.desired = resolver.resolve(self.pool, self.writer, self.unresolved.clone(), live.as_ref(), standing).await;
+        if let Err(ReconcileError::Azure(error)) = &self.desired.model { Some(error.clone()) } else { None }
+    }
+
     async fn observe(&mut self, fresh: Freshness) -> Result<Input, ReconcileError> {
-        if !std::mem::replace(&mut self.is_resolved, true) {
-            let Caches { resolver, live, .. } = &mut *self.caches;
-            self.desired = resolver.resolve(self.pool, self.writer, self.unresolved.clone(), live.as_ref()).await;
-        }
         self.input(fresh).await
     }
 
     async fn commit(&mut self, plan: &Plan) -> Result<(), ReconcileError> {
-        self.pool.region.unavailable.lock().extend(&plan.unavailable);
-        plan.reserved.iter().for_each(|(candidate, count)| self.pool.region.take_quota(candidate, *count));
-        for (offering, _) in plan.steps.iter().flat_map(Step::launches) {
-            self.pool.region.reservations.claim(self.pool.object.metadata.uid.as_deref().unwrap_or_default(), offering);
+        self.pool.region.memory.lock().commit(plan, self.pool.uid(), self.now());
+        match plan.commit {
+            Commit::Nothing => Ok(()),
+            Commit::Finalizer => self.writer.ensure_finalizer(&self.unresolved.record).await,
+            Commit::Record => {
+                plan.history.store_in(&mut self.desired.record);
+                self.pool.cluster_scope.secure(self.pool.ctx, self.writer, &mut self.desired.record).await
+            }
         }
-        if self.desired.model.is_ok() {
-            plan.history.store_in(&mut self.desired.record);
-            self.pool.cluster_scope.secure(self.pool.ctx, self.writer, &mut self.desired.record).await?;
-        } else if self.caches.live.is_some() && !self.writer.has_finalizer() {
-            // The pool was restored without its finalizer, and deleting it now would leak the set.
-            self.writer.ensure_finalizer(&self.unresolved.record).await?;
-        }
-        self.pass_on_settings().await
     }
 
     async fn execute(&mut self, steps: &[Step], inventory: &Inventory) -> Vec<Result<Outcome, ReconcileError>> {
-        if steps == [Step::UpdateProviderIds] {
-            return vec![self.write_provider_ids(inventory).await.map(|()| Outcome::Done)];
+        match steps {
+            [Step::UpdateProviderIds] => return vec![self.write_provider_ids(inventory).await.map(|()| Outcome::Done)],
+            [Step::Role(change)] => {
+                return vec![self.pool.roles().apply(self.writer, change, &mut self.desired.record).await];
+            }
+            _ => {}
         }
         let creates = steps.iter().any(|step| matches!(step, Step::Vm { call: VmCall::Create, .. }));
         let bootstrap = if creates { Some(self.bootstrap().await) } else { None };

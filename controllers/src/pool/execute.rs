@@ -29,6 +29,7 @@ impl PoolEnvironment<'_, '_> {
             Step::UpsertPoolMachine { id, vm_id, revision, adopts } => {
                 self.upsert_pool_machine(id, vm_id, revision, adopts.as_ref()).await?;
             }
+            Step::UpdateMachine(id) => self.update_machine(id).await?,
             Step::DeleteMachine { id, reason } => self.delete_machine(id, *reason, inventory).await?,
             Step::RequestReplacement(id) => self.request_replacement(id).await?,
             Step::DeletePoolMachine(id) => {
@@ -39,8 +40,8 @@ impl PoolEnvironment<'_, '_> {
             Step::SaveLaunch { id, launch } => self.save_launch(id, launch).await?,
             Step::Event { is_warning: true, reason, note } => self.writer.event(EventType::Warning, reason, note).await,
             Step::Event { reason, note, .. } => self.writer.event(EventType::Normal, reason, note).await,
-            // It changes the pool itself, so `execute` carries it out alone.
-            Step::UpdateProviderIds => {}
+            // These change the pool itself, so `execute` carries them out alone.
+            Step::UpdateProviderIds | Step::Role(_) => {}
         }
         Ok(Outcome::Done)
     }
@@ -115,6 +116,6 @@ pub(super) fn outcome(progress: Result<Progress<()>, Error>) -> Outcome {
     match progress {
         Ok(Progress::Done(())) => Outcome::Done,
         Ok(Progress::Pending { retry_after }) => Outcome::Pending(retry_after),
-        Err(error) => Outcome::Failed { error, is_running: false, is_about_vm: false },
+        Err(error) => Outcome::failed(error),
     }
 }

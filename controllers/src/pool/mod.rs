@@ -1,6 +1,6 @@
 //! AzureMachinePool: a scale set, and a pool machine for each of its instances.
 //!
-//! The loop and its decisions are in [`capvmss_planner::pool`]. This module gives the loop Azure and Kubernetes.
+//! The loop and all its decisions are in [`capvmss_planner::pool`]. This module gives the loop Azure and Kubernetes.
 
 mod bootstrap;
 mod desired;
@@ -18,12 +18,10 @@ use std::time::Duration;
 use capvmss_api::conditions::{self, Condition, reason};
 use capvmss_api::defaults::scale_set_name;
 use capvmss_api::record::ManagedEntries;
-use capvmss_api::{AzureMachinePool, OrchestrationMode, VmIdentityKind, keys};
+use capvmss_api::{AzureMachinePool, OrchestrationMode, keys};
 use capvmss_planner::model;
-use capvmss_planner::pool::{self as planner, Memory, Report};
-use capvmss_services::compute::LiveSet;
+use capvmss_planner::pool::{self as planner, Memory, Readiness};
 use capvmss_services::compute::scalesets::ScaleSet;
-use capvmss_services::credentials::Login;
 use capvmss_services::reconciler::{Operations, Reconciler};
 use capvmss_services::resources::owned;
 use environment::{Caches, PoolEnvironment};
@@ -32,7 +30,7 @@ use kube::runtime::events::EventType;
 
 use crate::capi::{self, MachinePool};
 use crate::region::Region;
-use crate::roles::{Grantee, Roles};
+use crate::roles::Roles;
 use crate::runtime::worker::Controller;
 use crate::runtime::{ObjectWriter, ReconcileContext, ReconcileError};
 use crate::scope::{self, ClusterScope};
@@ -46,8 +44,6 @@ pub struct PoolController {
     /// `None` until the first pass has taken up the stored clocks.
     memory: Option<Memory>,
     caches: Caches,
-    roles: Roles,
-    login: Option<Login>,
 }
 
 /// The pool as a pass finds it, and the handles on its resources. Nothing here changes during the pass.
@@ -105,7 +101,7 @@ impl Controller for PoolController {
         if conditions::find(&writer.status.conditions, conditions::PAUSED).is_some_and(Condition::is_true) {
             memory.note_end_of_pause(ctx.now);
         }
-        if self.login.replace(session.login.clone()).as_ref() != Some(&session.login) {
+        if self.caches.login.replace(session.login.clone()).as_ref() != Some(&session.login) {
             memory.note_new_credentials();
         }
 
@@ -127,10 +123,21 @@ impl Controller for PoolController {
         let pool = Pool { ctx, cluster_scope, object, machine_pool, set, reconciler, region };
 
         let mut env = PoolEnvironment::new(&pool, writer, &mut self.caches, record, managed);
-        let outcome = converge(&mut env, memory, &mut self.roles, operations).await;
+        let outcome = converge(&mut env, memory, operations).await;
         writer.status.clocks = Some(memory.clocks()).filter(|clocks| *clocks != Default::default());
         writer.status.long_running_operation_states = operations.to_vec();
         outcome
+    }
+}
+
+impl Pool<'_> {
+    fn uid(&self) -> &str {
+        self.object.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    fn roles(&self) -> Roles<'_> {
+        let groups = self.cluster_scope.resource_groups(&self.set.scope.group);
+        Roles { identity: &self.object.spec.identity, groups, reconciler: &self.reconciler }
     }
 }
 
@@ -143,7 +150,6 @@ fn has_existed(pool: &AzureMachinePool) -> bool {
 async fn converge(
     env: &mut PoolEnvironment<'_, '_>,
     memory: &mut Memory,
-    roles: &mut Roles,
     operations: &Operations,
 ) -> Result<Duration, ReconcileError> {
     let pass = planner::reconcile(env, memory).await?;
@@ -151,38 +157,24 @@ async fn converge(
     if let Some(rollouts) = &env.pool.ctx.manager.rollouts {
         rollouts.note(env.pool.ctx.namespace, &pass.input, memory);
     }
-    // If the set is another pool's, our record is a copy, and names that pool's role assignments.
-    let granted = if memory.set_is_foreign { Ok(()) } else { grant_roles(env, roles).await };
-    if pass.is_finished {
-        granted?;
-        if memory.set_is_foreign && has_existed(&env.pool.object) {
-            let note = format!("{} stays in Azure, as its tags name another owner", env.pool.set.id().short());
-            env.writer.event(EventType::Warning, reason::RESOURCES_LEFT, &note).await;
-        }
-        return credentials_hold::remove_finalizers(env.pool.ctx, env.writer, &env.desired.record)
-            .await
-            .map(|()| Duration::ZERO);
+    if pass.leaves_set {
+        let note = format!("{} stays in Azure, as its tags name another owner", env.pool.set.id().short());
+        env.writer.event(EventType::Warning, reason::RESOURCES_LEFT, &note).await;
     }
-    env.write_status(&Report { input: &pass.input, plan: &pass.plan, memory }).await?;
-    pass.failure.clone().map_or(granted, Err).map_err(|error| error.no_later_than(pass.requeue_after))?;
-    status::readiness(&env.desired, memory, &pass)?;
+    if pass.is_finished {
+        credentials_hold::remove_finalizers(env.pool.ctx, env.writer, &env.desired.record).await?;
+        return Ok(Duration::ZERO);
+    }
+    let (report, retry_after) = (pass.report(memory), pass.requeue_after);
+    env.write_status(&report).await?;
+    let unsettled = pass.failure.clone().or_else(|| match report.readiness() {
+        Readiness::Ready => None,
+        Readiness::Failed(error) => Some(ReconcileError::AzureUntil { error, retry_after }),
+        Readiness::NoModel => env.model().err(),
+        Readiness::Waiting(progress) => Some(ReconcileError::in_progress(progress, retry_after)),
+    });
+    unsettled.map_or(Ok(()), |error| Err(error.no_later_than(retry_after)))?;
     env.desired.managed.settle(&mut env.desired.record);
     env.writer.ensure_finalizer(&env.desired.record).await?;
-    Ok(pass.requeue_after)
-}
-
-async fn grant_roles(env: &mut PoolEnvironment<'_, '_>, roles: &mut Roles) -> Result<(), ReconcileError> {
-    let PoolEnvironment { pool, writer, desired, caches, .. } = env;
-    let (identity, is_deleting) = (&pool.object.spec.identity, writer.is_deleting());
-    let grantee = match caches.live.as_ref().and_then(LiveSet::principal) {
-        _ if (desired.model.is_err() || desired.refusal.is_some()) && !is_deleting => return Ok(()),
-        None => None,
-        Some(principal) if identity.identity == VmIdentityKind::SystemAssigned && !is_deleting => {
-            let groups = pool.cluster_scope.resource_groups(&pool.set.scope.group);
-            Some(Grantee { identity: identity.clone(), principal: principal.to_owned(), groups })
-        }
-        // Nodes keep their rights for as long as they have the identity.
-        Some(_) => return Ok(()),
-    };
-    roles.reconcile(pool.ctx, writer, &pool.reconciler, grantee, &mut desired.record).await
+    Ok(retry_after)
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use capvmss_api::azure::Error;
 use capvmss_api::launch::Launch;
 use capvmss_api::market::{Quota, Reservation};
-use capvmss_api::{AzureMachinePool, AzureMachinePoolMachine, keys};
+use capvmss_api::{AzureMachinePool, AzureMachinePoolMachine, VmIdentityKind, keys};
 use capvmss_planner::pool::{
-    self as planner, Freshness, History, Input, MachinePhase, Objects, OwnedResource, Successor,
+    self as planner, Freshness, History, Input, MachinePhase, Objects, OwnedResource, Successor, SweepScope,
 };
 use capvmss_services::reconciler::Service;
 use capvmss_services::resources::owned::{self, Owned, Type};
@@ -18,9 +18,8 @@ use kube::ResourceExt;
 use super::Pool;
 use super::environment::PoolEnvironment;
 use crate::capi::{self, Machine, MachinePoolListing, Reference};
-use crate::region::QUOTA_LIFETIME;
 use crate::runtime::ReconcileError;
-use crate::scope;
+use crate::{roles, scope};
 
 pub(super) struct Member {
     pub pool_machine: Arc<AzureMachinePoolMachine>,
@@ -33,8 +32,8 @@ pub(super) struct Members {
     pub by_instance: BTreeMap<String, Member>,
     /// Machines that have lost their pool machine.
     pub strays: BTreeMap<String, Arc<Machine>>,
-    /// The names of the undrained Machines of the MachinePool's earlier pools.
-    predecessors: Vec<String>,
+    /// By their names, the MachinePool's Machines that belong to another pool.
+    of_other_pools: BTreeMap<String, MachinePhase>,
 }
 
 impl PoolEnvironment<'_, '_> {
@@ -42,8 +41,8 @@ impl PoolEnvironment<'_, '_> {
     /// victim before it lowers the replica count.
     pub(super) async fn input(&mut self, fresh: Freshness) -> Result<Input, ReconcileError> {
         let (pool, arm) = (self.pool, self.pool.reconciler.arm);
-        if fresh.owned && self.owned.is_none() {
-            self.owned = Some(pool.owned().await);
+        if let Some(scope) = fresh.owned.filter(|_| self.owned.is_none()) {
+            self.owned = Some(pool.owned(scope).await);
         }
         if fresh.owners {
             pool.confirm_owners(&self.writer.object).await?;
@@ -56,18 +55,24 @@ impl PoolEnvironment<'_, '_> {
 
         let (live, model) = (self.caches.live.as_ref(), self.desired.model.as_ref().ok());
         let created = pool.object.metadata.creation_timestamp.as_ref();
+        let refusal = self.desired.refusal.as_ref().and_then(ReconcileError::describe);
+        let is_system_assigned = pool.object.spec.identity.identity == VmIdentityKind::SystemAssigned;
         Ok(Input {
             now: Timestamp::now(),
             seed: created.map_or(0, |created| created.0.as_second().cast_unsigned()),
             spec: self.desired.spec(pool, live, successor),
+            refusal: refusal.map(|(reason, message)| (reason.to_owned(), message)),
             objects: pool.objects(&self.members, &self.writer.object),
+            has_finalizer: self.writer.has_finalizer(),
+            role: is_system_assigned.then(|| pool.roles().digest()),
+            has_recorded_roles: roles::are_recorded(&self.desired.record),
             replicas_writer,
             history: History::of(&self.desired.record),
             differences: live.map(|live| pool.set.differences(model, live)).unwrap_or_default(),
             bootstrap_hash,
             operations: pool.set.running(&pool.reconciler),
             offerings: self.desired.offerings.clone(),
-            unavailable: pool.region.unavailable.lock().clone(),
+            unavailable: pool.region.memory.lock().unavailable.clone(),
             quota,
             reservations,
             owned: self.owned.clone().map(|listed| Ok(listed?.iter().map(owned_resource).collect())),
@@ -78,27 +83,27 @@ impl PoolEnvironment<'_, '_> {
     /// The quota, if it is recent enough to launch by, and the reservations of the pool's group.
     async fn allowances(&self, is_fresh: bool) -> (Option<Quota>, Option<Result<Vec<Reservation>, Error>>) {
         let (pool, arm, region) = (self.pool, self.pool.reconciler.arm, &self.pool.region);
-        let quota = if is_fresh { Some(region.quota(arm).await) } else { region.known_quota() };
-        let Some(group) = self.desired.offerings.as_ref().and_then(|it| it.reservation.as_ref()) else {
-            return (quota, None);
-        };
-        let age = if is_fresh { QUOTA_LIFETIME } else { pool.ctx.manager.options.sync_period };
-        let reservations = region.reservations.get(arm, group, &pool.object.uid().unwrap_or_default(), age).await;
-        (quota.filter(|_| is_fresh || region.reservations.is_younger(group, QUOTA_LIFETIME)), Some(reservations))
+        let group = self.desired.offerings.as_ref().and_then(|offerings| offerings.reservation.as_deref());
+        let fresh_quota = if is_fresh { Some(region.fresh_quota(arm).await) } else { None };
+        if let Some(group) = group {
+            region.refresh_reservations(arm, group, is_fresh, pool.ctx.manager.options.sync_period).await;
+        }
+        let memory = region.memory.lock();
+        let quota = fresh_quota.or_else(|| memory.quota(group, Timestamp::now()));
+        (quota, group.map(|group| memory.reservations(group, pool.uid())))
     }
 }
 
 impl Pool<'_> {
-    /// What the sweep is to judge. While the pool is being deleted, that includes the VMs in `providerIDList`.
-    async fn owned(&self) -> Result<Vec<Owned>, Error> {
+    async fn owned(&self, scope: SweepScope) -> Result<Vec<Owned>, Error> {
         let (arm, set) = (self.reconciler.arm, &self.set);
-        let mut listed = if self.object.metadata.deletion_timestamp.is_some() {
-            owned::list(arm, set.scope, &[Type::Vm, Type::Interface, Type::Disk]).await?
-        } else {
-            let ids = self.object.spec.provider_id_list.iter().filter_map(|id| self.instance_id(id));
-            let known: BTreeSet<String> = ids.collect();
-            let is_unknown = |vm: &str| set.could_have_named(vm) && !known.contains(vm);
-            owned::list_leftovers(arm, set.scope, |vm| is_unknown(&vm.to_lowercase())).await?
+        let mut listed = match scope {
+            SweepScope::All => owned::list(arm, set.scope, &[Type::Vm, Type::Interface, Type::Disk]).await?,
+            SweepScope::Leftovers => {
+                let known = self.provider_ids(&self.object);
+                let is_unknown = |vm: &str| set.could_have_named(vm) && !known.contains(vm);
+                owned::list_leftovers(arm, set.scope, |vm| is_unknown(&vm.to_lowercase())).await?
+            }
         };
         listed.retain(|owned| owned.vm_name().is_some_and(|vm| set.could_have_named(vm)));
         Ok(listed)
@@ -180,21 +185,16 @@ impl Pool<'_> {
         let by_instance = pool_machines.into_iter().filter_map(member).collect();
         let prefix = keys::pool_machine_name(&name, "");
         let mut members = Members { by_instance, ..Members::default() };
-        let is_provisioned = self.object.status.as_ref().is_some_and(|status| status.ready == Some(true));
         for (name, machine) in machines {
             match manager.pool_machines.get(ctx.namespace, &name)? {
                 Some(other) if other.labels().get(keys::AZURE_POOL_LABEL) != Some(&label) => {
-                    let is_awaited = !is_provisioned && self.successor_reference().is_none();
-                    members
-                        .predecessors
-                        .extend((is_awaited && machine.phase() != MachinePhase::Drained).then_some(name));
+                    members.of_other_pools.insert(name, machine.phase());
                 }
                 _ => members
                     .strays
                     .extend(name.strip_prefix(&prefix).and_then(|end| self.named_by(end)).map(|id| (id, machine))),
             }
         }
-        members.predecessors.sort();
         Ok(members)
     }
 
@@ -212,8 +212,9 @@ impl Pool<'_> {
                 .iter()
                 .map(|(id, machine)| (id.clone(), machine.for_planner(None)))
                 .collect(),
-            provider_ids: object.spec.provider_id_list.iter().filter_map(|id| self.instance_id(id)).collect(),
-            predecessors: members.predecessors.clone(),
+            provider_ids: self.provider_ids(object),
+            other_pools_machines: members.of_other_pools.clone(),
+            is_provisioned: object.status.as_ref().is_some_and(|status| status.ready == Some(true)),
             set_has_existed: super::has_existed(object),
         }
     }
@@ -222,7 +223,7 @@ impl Pool<'_> {
         let annotations = pool_machine.annotations();
         let mut all_annotations = machine.iter().map(|machine| machine.annotations()).chain([annotations]);
         let operations = pool_machine.status.as_ref().map_or(&[][..], |it| &it.long_running_operation_states);
-        let soak = self.machine_pool.as_ref().map(|it| &it.spec.template.spec.soak);
+        let template = self.machine_pool.as_ref().map(|it| &it.spec.template.spec);
         planner::PoolMachine {
             vm_id: annotations.get(keys::VM_ID).cloned(),
             revision: annotations.get(keys::REVISION).cloned(),
@@ -233,8 +234,12 @@ impl Pool<'_> {
             launch: Launch::of(&pool_machine.metadata).filter(|_| self.set.placed),
             has_vm_operation: operations.iter().any(|it| it.service_name == capvmss_services::compute::vms::SERVICE),
             has_operation: !operations.is_empty(),
-            machine: machine.as_deref().map(|machine| machine.for_planner(soak)),
+            machine: machine.as_deref().map(|machine| machine.for_planner(template)),
         }
+    }
+
+    fn provider_ids(&self, object: &AzureMachinePool) -> BTreeSet<String> {
+        object.spec.provider_id_list.iter().filter_map(|id| self.instance_id(id)).collect()
     }
 
     /// `None` unless the provider ID is that of an instance of this set.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use capvmss_api::conditions::reason;
-use capvmss_api::launch::{Launch, Stage};
+use capvmss_api::launch::Launch;
 use capvmss_api::market::Offering;
 use capvmss_api::{AzureMachinePoolMachine, AzureMachinePoolMachineSpec, StringMap, keys};
-use capvmss_planner::pool::{Inventory, Reason};
+use capvmss_planner::pool::{Inventory, Reason, adopted};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::events::EventType;
@@ -41,10 +41,7 @@ impl PoolEnvironment<'_, '_> {
             return patch_metadata(manager, &manager.pool_machines, &existing.pool_machine, patch).await.map(drop);
         }
         if let Some(offering) = adopts {
-            // Which tags and extensions it has is not known, so it is given both again.
-            let launch = self.new_launch(id, offering);
-            let launch = Launch { stage: Stage::Extending, tags: String::new(), adopted: true, ..launch };
-            annotations.insert(keys::LAUNCH.to_owned(), launch.to_annotation());
+            annotations.insert(keys::LAUNCH.to_owned(), adopted(self.new_launch(id, offering)).to_annotation());
         }
         self.create_pool_machine(id, labels, annotations).await
     }
@@ -152,23 +149,12 @@ impl PoolEnvironment<'_, '_> {
         self.patch_spec(&self.pool.ctx.manager.machine_pools, machine_pool, json!({"replicas": replicas})).await
     }
 
-    /// Cluster API copies neither the deletion timeouts nor the soak to a pool's Machines. Without them a blocked drain
-    /// would wait for ever, and a Machine would be available at once.
-    pub(super) async fn pass_on_settings(&self) -> Result<(), ReconcileError> {
+    pub(super) async fn update_machine(&self, id: &str) -> Result<(), ReconcileError> {
         let Some(machine_pool) = &self.pool.machine_pool else { return Ok(()) };
-        for member in self.members.by_instance.values() {
-            let Some(machine) = &member.machine else { continue };
-            let (mut wanted, soak) = (machine_pool.spec.template.spec.deletion, &machine_pool.spec.template.spec.soak);
-            // Cluster API gives this one a default.
-            wanted.node_deletion_timeout_seconds =
-                wanted.node_deletion_timeout_seconds.or(machine.spec.deletion.node_deletion_timeout_seconds);
-            if machine.spec.deletion != wanted || machine.spec.soak != *soak {
-                let mut spec = json!(soak);
-                spec["deletion"] = json!(wanted);
-                self.patch_spec(&self.pool.ctx.manager.machines, machine, spec).await?;
-            }
-        }
-        Ok(())
+        let (machine, template) = (self.machine(id)?, &machine_pool.spec.template.spec);
+        let mut spec = json!(template.soak);
+        spec["deletion"] = json!(machine.deletion_under(template));
+        self.patch_spec(&self.pool.ctx.manager.machines, machine, spec).await
     }
 
     /// For an object of Cluster API's, whose status changes too often for a patch that depends on its version.

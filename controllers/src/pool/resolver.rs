@@ -2,12 +2,11 @@
 
 use capvmss_api::conditions::reason;
 use capvmss_api::{AzureMachinePool, VmSpec, keys};
-use capvmss_planner::backoff::Backoff;
 use capvmss_planner::model::{self, Accepted, ExistingSet, ModelInputs, Recalled, SpecInUse, Verdict};
 use capvmss_planner::placement::CandidateCache;
 use capvmss_planner::pool::PendingEdit;
 use capvmss_planner::versions::Skew;
-use capvmss_services::arm::Class;
+use capvmss_services::arm::Error;
 use capvmss_services::compute::LiveSet;
 use kube::ResourceExt;
 
@@ -26,7 +25,6 @@ pub(super) struct Resolver {
     profiles: ProfileResolver,
     candidates: CandidateCache,
     bootstrap: BootstrapReader,
-    backoff: Backoff,
     /// What the set's nodes are made of. It is read only if the record was lost.
     made_of: Option<VmSpec>,
 }
@@ -39,16 +37,14 @@ impl Resolver {
         writer: &mut ObjectWriter<'_, AzureMachinePool>,
         mut desired: Desired,
         live: Option<&LiveSet>,
+        standing: Option<Error>,
     ) -> Desired {
         let Some(machine_pool) = pool.machine_pool.as_ref().filter(|_| !writer.is_deleting()) else { return desired };
         if pool.successor_reference().is_some() {
             return Desired { model: Err(ReconcileError::waiting(reason::NOT_REFERENCED, "")), ..desired };
         }
-        // Any other failure is tried again at each change, which may be its fix.
-        if self.backoff.error().is_some_and(|error| [Class::Throttled, Class::Transient].contains(&error.class))
-            && let Err(error) = ReconcileError::unless_due(&self.backoff)
-        {
-            return Desired { model: Err(error), ..desired };
+        if let Some(error) = standing {
+            return Desired { model: Err(error.into()), ..desired };
         }
         let (version, zones) = (&machine_pool.spec.template.spec.version, &machine_pool.spec.failure_domains);
         let (inputs, set) = (ModelInputs::stated(&pool.object, version, zones), existing_set(live));
@@ -74,7 +70,7 @@ impl Resolver {
             Ok(verdict) => verdict,
             Err(error) => return Desired { model: Err(error), ..desired },
         };
-        let mut desired = match SpecInUse::choose(verdict, accepted, set.as_ref()) {
+        let desired = match SpecInUse::choose(verdict, accepted, set.as_ref()) {
             SpecInUse::Stated => stated,
             SpecInUse::LastAccepted(accepted) => {
                 let last = self.attempt(pool, machine_pool, &accepted.inputs, desired, live).await;
@@ -95,14 +91,7 @@ impl Resolver {
         // A model that has passed the checks still needs a network to join and data to boot from.
         let has_data = (!machine_pool.bootstrap_secret().is_empty()).then_some(()).ok_or_else(no_bootstrap_data);
         let is_usable = pool.cluster_scope.require_infrastructure().and(has_data);
-        desired.model = match desired.model.and_then(|model| is_usable.map(|()| model)) {
-            Err(ReconcileError::Azure(error)) => Err(ReconcileError::back_off(&mut self.backoff, error)),
-            outcome => {
-                self.backoff = Backoff::default();
-                outcome
-            }
-        };
-        desired
+        Desired { model: desired.model.and_then(|model| is_usable.map(|()| model)), ..desired }
     }
 
     async fn attempt(
@@ -114,8 +103,7 @@ impl Resolver {
         live: Option<&LiveSet>,
     ) -> Desired {
         let model = desired.resolve(pool, machine_pool, inputs, &mut self.profiles, &mut self.candidates, live).await;
-        // The bootstrap data waits for this Secret, so a pool that has no set yet gets it even if it is refused.
-        let secret = match model.is_ok() || live.is_none() {
+        let secret = match model::gets_azure_json(model.is_ok(), existing_set(live).as_ref()) {
             true => {
                 self.azure_json.ensure(pool.ctx, pool.cluster_scope, pool.object.as_ref(), &inputs.spec.identity).await
             }
@@ -161,7 +149,7 @@ async fn verdict_on(
         }
         Ok(_) => Verdict::Usable,
         Err(ReconcileError::Refused(_)) => Verdict::Mistaken,
-        Err(ReconcileError::Azure(error)) if error.class == Class::Invalid => Verdict::Mistaken,
+        Err(ReconcileError::Azure(error)) => Verdict::of_failed_lookup(error),
         Err(_) => Verdict::Unknown,
     })
 }

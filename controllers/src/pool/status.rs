@@ -2,7 +2,7 @@
 
 use capvmss_api::conditions::{self, Condition, reason};
 use capvmss_api::{AzureMachinePool, ObjectReference, validation};
-use capvmss_planner::pool::{self as planner, Inventory, Memory, Pass, Report};
+use capvmss_planner::pool::{Inventory, Report};
 use capvmss_services::compute::scalesets::Model;
 use serde_json::json;
 
@@ -12,29 +12,6 @@ use super::environment::PoolEnvironment;
 use super::observe::Member;
 use crate::runtime::{ObjectWriter, ReconcileError, Reported, patch_status};
 use crate::subnets::Subnets;
-
-/// `Ok` if the pool is settled. Otherwise the error becomes its Ready condition.
-pub(super) fn readiness(desired: &Desired, memory: &Memory, pass: &Pass<ReconcileError>) -> Result<(), ReconcileError> {
-    let retry_after = pass.requeue_after;
-    if let Some(error) = memory.error() {
-        return Err(ReconcileError::AzureUntil { error: error.clone(), retry_after });
-    }
-    if let Some((reason, message)) = desired.refusal.as_ref().and_then(ReconcileError::describe) {
-        let message = format!("{message}; meanwhile the pool scales and repairs with its last accepted spec");
-        return Err(ReconcileError::waiting(reason, message).no_later_than(retry_after));
-    }
-    let spec = &pass.input.spec;
-    if let Some(error) = desired.model.as_ref().err().filter(|_| !spec.deleting && spec.successor.is_none()) {
-        return Err(error.clone().no_later_than(retry_after));
-    }
-    match planner::progress(&pass.input, memory.inventory(), &pass.plan) {
-        None => Ok(()),
-        Some(planner::Progress { reason, message, waits_for_azure: true }) => {
-            Err(ReconcileError::AzureIsWorking { reason, message, retry_after })
-        }
-        Some(progress) => Err(ReconcileError::waiting(&progress.reason, progress.message).no_later_than(retry_after)),
-    }
-}
 
 impl Desired {
     /// Sets the conditions of a spec that has passed its checks.

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use capvmss_api::conditions::{self, reason};
 use capvmss_api::keys;
-use capvmss_services::arm::Class;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::Namespace;
@@ -239,7 +238,7 @@ impl Runner {
                 [reason::PROVISIONING, reason::DELETING].contains(&reason.as_str())
             }
             Some(Err(ReconcileError::Azure(error) | ReconcileError::AzureUntil { error, .. })) => {
-                [Class::Transient, Class::Throttled].contains(&error.class)
+                error.class.is_retriable()
             }
             _ => false,
         }

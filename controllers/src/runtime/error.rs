@@ -3,11 +3,10 @@ use std::time::Duration;
 
 use capvmss_api::Problems;
 use capvmss_api::conditions::reason;
-use capvmss_planner::backoff::{self, Backoff};
-use capvmss_planner::pool::Postponed;
+use capvmss_planner::backoff;
+use capvmss_planner::pool::{Postponed, Progress};
 use capvmss_services::arm::{Class, Error};
 use capvmss_services::graph::Waiting;
-use jiff::Timestamp;
 
 const KUBERNETES: &str = "Kubernetes";
 
@@ -62,17 +61,11 @@ impl ReconcileError {
         Err(Self::AzureIsWorking { reason: reason.to_owned(), message, retry_after })
     }
 
-    /// Counts a failure in `backoff`, and retries when that ends.
-    pub fn back_off(backoff: &mut Backoff, error: Error) -> Self {
-        let now = Timestamp::now();
-        Self::AzureUntil { retry_after: backoff::between(now, backoff.fail(error.clone(), now)), error }
-    }
-
-    /// Repeats the last failure for as long as `backoff` says to wait.
-    pub fn unless_due(backoff: &Backoff) -> Result<(), Self> {
-        let now = Timestamp::now();
-        let Some((error, until)) = backoff.error().cloned().zip(backoff.waits_until(now)) else { return Ok(()) };
-        Err(Self::AzureUntil { error, retry_after: backoff::between(now, until) })
+    pub fn in_progress(Progress { reason, message, waits_for_azure }: Progress, retry_after: Duration) -> Self {
+        match waits_for_azure {
+            true => Self::AzureIsWorking { reason, message, retry_after },
+            false => Self::Waiting { reason, message, retry_after: Some(retry_after) },
+        }
     }
 
     /// Brings a retry forward, for other work that is due sooner.

@@ -1,6 +1,7 @@
 //! What a pool's model is made from. The last that passed its checks is recorded, so that a mistyped edit stops neither
 //! scaling nor repair.
 
+use capvmss_api::azure::{Class, Error};
 use capvmss_api::defaults::{self, ResolvedCluster};
 use capvmss_api::record::Record;
 use capvmss_api::{AzureMachinePool, AzureMachinePoolSpec, StringMap, json, validation};
@@ -39,6 +40,13 @@ pub enum Verdict {
     Mistaken,
     /// A lookup has failed, which says nothing against the spec.
     Unknown,
+}
+
+impl Verdict {
+    /// Azure refuses a lookup as invalid if the spec names something that does not exist.
+    pub fn of_failed_lookup(error: &Error) -> Self {
+        if error.class == Class::Invalid { Self::Mistaken } else { Self::Unknown }
+    }
 }
 
 /// The spec that a pool goes on with.

@@ -26,3 +26,9 @@ fn is_new(revision: &str, set: Option<&ExistingSet>) -> bool {
 pub fn needs_version_guard(version: &str, revision: &str, set: Option<&ExistingSet>, accepted: Option<&str>) -> bool {
     set.is_none() || (accepted != Some(version) && is_new(revision, set))
 }
+
+/// Whether to write the `-azure-json` Secret from a spec. The bootstrap data waits for that Secret, so a pool that has
+/// no set yet gets it even if its spec is refused.
+pub fn gets_azure_json(is_accepted: bool, set: Option<&ExistingSet>) -> bool {
+    is_accepted || set.is_none()
+}

@@ -19,8 +19,15 @@ pub struct Input {
     /// For random choices. It is the same in each pass of one pool.
     pub seed: u64,
     pub spec: Spec,
+    /// Why the stated spec is refused, if the template is that of the last accepted one: a reason and a message.
+    pub refusal: Option<(String, String)>,
     pub objects: Objects,
+    pub has_finalizer: bool,
     pub history: History,
+    /// A hash of the role and scopes that the set's identity is to have. `None` unless that is to be system-assigned.
+    pub role: Option<String>,
+    /// The record names role assignments that we have made.
+    pub has_recorded_roles: bool,
     /// How the scale set, as it was last read, differs from the spec.
     pub differences: Differences,
     /// The hash of the present bootstrap data, if that can be read.
@@ -62,8 +69,10 @@ pub struct Objects {
     pub stray_machines: BTreeMap<String, Machine>,
     /// The instances in `providerIDList`.
     pub provider_ids: BTreeSet<String>,
-    /// The names of the undrained Machines of a pool that the MachinePool referred to before this one.
-    pub predecessors: Vec<String>,
+    /// By their names, the MachinePool's Machines that belong to another AzureMachinePool.
+    pub other_pools_machines: BTreeMap<String, MachinePhase>,
+    /// The pool's status has told Cluster API to follow its `providerIDList`.
+    pub is_provisioned: bool,
     /// The pool has reported its scale set before.
     pub set_has_existed: bool,
 }
@@ -132,6 +141,8 @@ pub struct Machine {
     pub under_pressure: bool,
     /// The MachinePool has `minReadySeconds` or `readinessGates`, and this Machine has not passed them.
     pub is_soaking: bool,
+    /// Its deletion timeouts or its soak are not those of its MachinePool.
+    pub lacks_settings: bool,
     /// Empty until it has a Node.
     pub kubelet_version: String,
     /// Cluster API knows its Node, and so will drain it. A move wipes this until the workload cluster is reached.

@@ -14,13 +14,17 @@ use super::resumption::Resumption;
 use super::writes::{Purpose, Sent, Writes};
 use super::{Input, Inventory, Outcome, SetWrite, Spec, Step};
 use crate::backoff::{Backoff, after};
+use crate::role::RoleSync;
 
 /// All that a pool keeps between passes. A restart keeps only its [clocks](Self::clocks), and costs a listing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
     pub(super) inventory: Arc<Inventory>,
     pub(super) refresh: Refresh,
+    /// The failures of the calls that resolve the spec.
+    pub(super) lookups: Backoff,
     pub(super) writes: Writes,
+    pub(super) role: RoleSync,
     pub(super) disruptions: Disruptions,
     pub(super) upgrades: Upgrades,
     pub(super) subnet_room: SubnetRoom,
@@ -40,7 +44,7 @@ pub struct Memory {
     /// A VM has gone, or was asked for and did not come, since the quota was read.
     pub(super) quota_is_stale: bool,
     /// The set of the pool's name has another owner.
-    pub set_is_foreign: bool,
+    pub(super) set_is_foreign: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -157,9 +161,9 @@ impl Memory {
                 self.quota_is_stale = true;
             }
             (Step::SetReplicas(replicas), Some(_)) => self.replica_writes.note(*replicas, input, now),
+            (Step::Role(_), Some(outcome)) => self.role.record(outcome, input.spec.timeouts.resync, now),
             // After a passing fault, the next listing tries again.
-            (Step::ForceDeletes(_), Some(Outcome::Failed { error, .. }))
-                if [Class::Throttled, Class::Transient].contains(&error.class) => {}
+            (Step::ForceDeletes(_), Some(Outcome::Failed { error, .. })) if error.class.is_retriable() => {}
             (Step::ForceDeletes(_), Some(_)) => self.forced_at = Some(now),
             (step, outcome) => placed::record(self, input, step, outcome, now),
         }

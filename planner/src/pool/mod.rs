@@ -1,4 +1,4 @@
-//! A pool's loop, and the decisions in it. docs/development/architecture.md walks through a pass, and has the rules
+//! A pool's loop, and every decision in it. docs/development/architecture.md walks through a pass, and has the rules
 //! that it keeps.
 
 mod backend;
@@ -19,9 +19,11 @@ mod pool_machines;
 mod preview;
 mod reconcile;
 mod refresh;
+mod region;
 mod report;
 mod reservations;
 mod resumption;
+mod role;
 mod scale;
 mod spec;
 mod status;
@@ -30,6 +32,7 @@ mod writes;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use backend::placed::adopted;
 use capvmss_api::launch::Failure;
 pub use cost::HourlyCost;
 pub use disruption::holds::Hold;
@@ -47,7 +50,8 @@ pub use plan::*;
 pub use polling::first_poll;
 pub use preview::{InstancePreview, MonthlyCost, QuotaNeed, RolloutPreview, preview};
 pub use reconcile::{Environment, Listing, MAX_SINGLE_READS, Pass, Postponed, reconcile};
-pub use report::Report;
+pub use region::RegionMemory;
+pub use report::{Readiness, Report};
 pub use spec::*;
 pub use status::{Progress, progress};
 
@@ -67,6 +71,7 @@ pub fn plan(input: &Input, memory: &Memory) -> Plan {
     }
     planner.report_health();
     planner.report_placement();
+    planner.sync_role();
     planner.finish()
 }
 
@@ -142,7 +147,13 @@ impl Planner<'_> {
         self.plan.memory.awaits_growth =
             !self.spec.scaled_outside && self.plan.waits.iter().any(|it| matches!(it, Wait::Missing(_)));
         self.plan.waits.sort();
-        Plan { requires, ..self.plan }
+        let commit = match self.spec.model() {
+            Some(_) => Commit::Record,
+            // The pool was restored without its finalizer, and deleting it now would leak the set.
+            None if self.inventory.set.is_some() && !self.input.has_finalizer => Commit::Finalizer,
+            None => Commit::Nothing,
+        };
+        Plan { requires, commit, ..self.plan }
     }
 
     /// What cannot be undone is done only on reads that were taken just now.

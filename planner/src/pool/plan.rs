@@ -14,6 +14,7 @@ use super::{
     History, Hold, HourlyCost, Memory, NextReplacement, Outage, OwnedResource, PendingEdit, Reason, UnhealthyReason,
 };
 use crate::placement::{Candidate, Shortfall, UnavailableOfferings};
+use crate::role::RoleChange;
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -21,7 +22,7 @@ pub struct Plan {
     pub requires: Freshness,
     /// In order. At most one writes to the scale set.
     pub steps: Vec<Step>,
-    /// To be stored before the first step.
+    pub commit: Commit,
     pub history: History,
     /// The refusals that other pools should know of.
     pub unavailable: UnavailableOfferings,
@@ -67,7 +68,7 @@ impl Plan {
 
     fn is_on_the_side(&self, step: &Step) -> bool {
         match step {
-            Step::Sweep(_) | Step::Event { .. } | Step::TryReturns(_) => true,
+            Step::Sweep(_) | Step::Event { .. } | Step::TryReturns(_) | Step::UpdateMachine(_) | Step::Role(_) => true,
             Step::UpsertPoolMachine { id, .. }
             | Step::DeleteMachine { id, .. }
             | Step::DeletePoolMachine(id)
@@ -78,14 +79,32 @@ impl Plan {
     }
 }
 
+/// What is stored on the pool before the first step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Commit {
+    #[default]
+    Nothing,
+    /// The finalizer, and the record as it was before the spec was resolved.
+    Finalizer,
+    /// The finalizer, and the record with the model's values and the plan's history.
+    Record,
+}
+
+/// Which of the resources with the pool's owner tag the sweep needs listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SweepScope {
+    /// The VMs that are in `providerIDList` may be left out, which saves a call.
+    Leftovers,
+    All,
+}
+
 /// Which reads bypass the caches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Freshness {
     /// The scale set and its instances.
     pub azure: bool,
     pub quota: bool,
-    /// The resources that have the pool's owner tag.
-    pub owned: bool,
+    pub owned: Option<SweepScope>,
     /// The pool, its MachinePool and its Cluster.
     pub owners: bool,
     /// The pool machines and Machines. The API server may read a whole namespace's to list them.
@@ -97,7 +116,7 @@ impl Freshness {
         Self {
             azure: self.azure || other.azure,
             quota: self.quota || other.quota,
-            owned: self.owned || other.owned,
+            owned: self.owned.max(other.owned),
             owners: self.owners || other.owners,
             machines: self.machines || other.machines,
         }
@@ -121,6 +140,8 @@ pub enum Step {
         revision: String,
         adopts: Option<Offering>,
     },
+    /// Give the Machine the deletion timeouts and the soak of its MachinePool.
+    UpdateMachine(String),
     /// Delete the Machine. Cluster API then drains the Node, and deletes the pool machine.
     DeleteMachine {
         id: String,
@@ -147,6 +168,7 @@ pub enum Step {
     },
     /// Delete resources that no object accounts for.
     Sweep(Vec<OwnedResource>),
+    Role(RoleChange),
     Event {
         is_warning: bool,
         reason: &'static str,
@@ -239,6 +261,13 @@ pub enum Outcome {
         /// It was the VM that failed, and not its NIC.
         is_about_vm: bool,
     },
+}
+
+impl Outcome {
+    /// Of a call that leaves nothing running, and that is not about a placed VM.
+    pub fn failed(error: Error) -> Self {
+        Self::Failed { error, is_running: false, is_about_vm: false }
+    }
 }
 
 /// A reason why the pool is not settled, the most telling first.

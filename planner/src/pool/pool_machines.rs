@@ -17,6 +17,13 @@ impl Member {
 
 impl Planner<'_> {
     pub(super) fn sync_pool_machines(&mut self) {
+        // Cluster API copies neither the deletion timeouts nor the soak to a pool's Machines. Without them a blocked
+        // drain would wait for ever, and a Machine would be available at once.
+        for (id, pool_machine) in &self.input.objects.pool_machines {
+            if pool_machine.machine.as_ref().is_some_and(|machine| machine.lacks_settings) {
+                self.step(Step::UpdateMachine(id.clone()));
+            }
+        }
         self.plan.steps.extend(gate::unavoidable(self.input, self.members).filter_map(|removal| removal.step()));
         let (mut without_machine, mut draining) = (Vec::new(), Vec::new());
         for member in self.members.iter().filter(|it| ![Phase::Launching, Phase::Abandoned].contains(&it.phase)) {

@@ -8,7 +8,7 @@ use capvmss_api::azure::{Error, Instance, Operation, ScaleSet};
 use jiff::Timestamp;
 
 use super::inventory::{Evidence, Snapshot};
-use super::{Freshness, Input, Inventory, Memory, Objects, Outcome, Plan, Step, Timeouts, plan};
+use super::{Freshness, Input, Inventory, Memory, Objects, Outcome, Plan, Report, Step, Timeouts, plan};
 use crate::backoff::{Backoff, between};
 
 /// A plan can require fresher reads, and the plan that is made from those can require more.
@@ -35,8 +35,11 @@ pub trait Environment {
     fn forget_quota(&mut self);
     /// The pool's objects, from the caches.
     fn objects(&mut self) -> impl Future<Output = Result<Objects, Self::Error>>;
+    /// Resolves the spec to a model, for the set as it was last read. Returns the failure of a call to Azure, if there
+    /// is one. With a `standing` failure it makes no call, and fails in the same way.
+    fn resolve(&mut self, standing: Option<Error>) -> impl Future<Output = Option<Error>>;
     fn observe(&mut self, fresh: Freshness) -> impl Future<Output = Result<Input, Self::Error>>;
-    /// Stores the plan's history, and shares its refusals and its use of the quota with other pools.
+    /// Stores what the plan says to, and shares its refusals and its use of the quota with other pools.
     fn commit(&mut self, plan: &Plan) -> impl Future<Output = Result<(), Self::Error>>;
     /// Carries out these steps side by side.
     fn execute(
@@ -71,19 +74,31 @@ pub struct Pass<E> {
     pub requeue_after: Duration,
     /// The pool is being deleted, and nothing is left of it.
     pub is_finished: bool,
+    /// The scale set that the pool once had is another owner's now, and outlives the pool.
+    pub leaves_set: bool,
+}
+
+impl<E> Pass<E> {
+    pub fn report<'a>(&'a self, memory: &'a Memory) -> Report<'a> {
+        Report { input: &self.input, plan: &self.plan, memory }
+    }
 }
 
 pub async fn reconcile<E: Environment>(env: &mut E, memory: &mut Memory) -> Result<Pass<E::Error>, E::Error> {
     let mut fresh = Freshness::default();
     let mut wanted = Freshness { azure: poll_operations(env, memory).await, ..fresh };
-    for _ in 0..MAX_PLANS {
-        if wanted.azure && !fresh.azure {
+    for round in 0..MAX_PLANS {
+        let lists = wanted.azure && !fresh.azure;
+        if lists {
             refresh_inventory(env, memory).await?;
+        }
+        // This comes before a failed read of Azure ends the pass, so that the spec is still checked.
+        if lists || round == 0 {
+            resolve_model(env, memory).await;
         }
         if std::mem::take(&mut memory.quota_is_stale) {
             env.forget_quota();
         }
-        // This comes before a failed read of Azure ends the pass, so that the spec is still checked.
         let input = env.observe(wanted).await?;
         let (error, until) = (memory.refresh.backoff.error().cloned(), memory.refresh.backoff.waits_until(input.now));
         if error.is_some() || memory.refresh.pending.is_some() {
@@ -116,6 +131,18 @@ async fn poll_operations(env: &mut impl Environment, memory: &mut Memory) -> boo
         }
     }
     memory.refresh.is_due(!env.operations().is_empty(), has_polled, env.has_spare_reads(), now)
+}
+
+async fn resolve_model(env: &mut impl Environment, memory: &mut Memory) {
+    let is_waiting = memory.lookups.waits_until(env.now()).is_some();
+    // Any other failure is tried again at each change, which may be its fix.
+    let standing = memory.lookups.error().filter(|error| is_waiting && error.class.is_retriable()).cloned();
+    let is_tried = standing.is_none();
+    match env.resolve(standing).await {
+        Some(error) if is_tried => _ = memory.lookups.fail(error, env.now()),
+        Some(_) => {}
+        None => memory.lookups = Backoff::default(),
+    }
 }
 
 /// A failed read is left in the memory's back-off. The single reads that have succeeded are kept all the same.
@@ -198,8 +225,8 @@ async fn execute<E: Environment>(env: &mut E, memory: &mut Memory, input: Input,
     let mut failure = env.commit(&plan).await.err();
     let is_committed = failure.is_none();
     for batch in batches(&plan.steps, &input.objects) {
-        // The work on a placed VM depends on no other step.
-        let may_run = failure.is_none() || (is_committed && matches!(batch, [Step::Vm { .. }, ..]));
+        // The work on a placed VM, and on the role, depends on no other step.
+        let may_run = failure.is_none() || (is_committed && matches!(batch, [Step::Vm { .. } | Step::Role(_), ..]));
         let results = if may_run { env.execute(batch, &memory.inventory).await } else { Vec::new() };
         let mut results = results.into_iter();
         for step in batch {
@@ -214,11 +241,14 @@ async fn execute<E: Environment>(env: &mut E, memory: &mut Memory, input: Input,
     let (now, operations) = (env.now(), env.operations());
     let listing = memory.refresh.schedule(&input, &plan, &memory.inventory, !operations.is_empty());
     let polls = operations.iter().map(|operation| memory.writes.next_poll(*operation));
-    let others = [listing, plan.replan_at, memory.writes.next_retry(input.now), memory.launches.next_due(input.now)];
-    let due = polls.chain(others.into_iter().flatten()).min().unwrap_or(now);
+    let role = memory.role.retry_at(now);
+    let retries = [memory.writes.next_retry(input.now), memory.lookups.waits_until(input.now), role];
+    let others = [listing, plan.replan_at, memory.launches.next_due(input.now)].into_iter().chain(retries);
+    let due = polls.chain(others.flatten()).min().unwrap_or(now);
     let is_empty = memory.inventory.set.is_none() && input.objects.pool_machines.is_empty();
-    let is_finished = input.spec.deleting && is_empty && plan.is_settled();
-    Pass { input, plan, failure, requeue_after: between(now, due), is_finished }
+    let is_finished = input.spec.deleting && is_empty && plan.is_settled() && role.is_none() && failure.is_none();
+    let leaves_set = is_finished && memory.set_is_foreign && input.objects.set_has_existed;
+    Pass { input, plan, failure, requeue_after: between(now, due), is_finished, leaves_set }
 }
 
 /// Removals go side by side, since one after another those of a wave would outlast the wait for its drains.
@@ -230,6 +260,7 @@ fn batches<'a>(steps: &'a [Step], objects: &Objects) -> Vec<&'a [Step]> {
             !is_marked(one) && !is_marked(next)
         }
         (Step::DeletePoolMachine(_), Step::DeletePoolMachine(_))
+        | (Step::UpdateMachine(_), Step::UpdateMachine(_))
         | (Step::SaveLaunch { .. }, Step::SaveLaunch { .. })
         | (Step::Vm { .. }, Step::Vm { .. }) => true,
         _ => false,

@@ -6,7 +6,7 @@ use capvmss_api::launch::{Launch, Stage};
 use capvmss_api::{AzureMachinePoolMachineStatus, AzureMachinePoolStatus, Initialization};
 use jiff::Timestamp;
 
-use super::{HourlyCost, Input, MachinePhase, Memory, NodeHealth, Plan, PoolMachine};
+use super::{HourlyCost, Input, MachinePhase, Memory, NodeHealth, Plan, PoolMachine, Progress, progress};
 
 /// A pass's plan, and the memory once its outcomes are recorded.
 pub struct Report<'a> {
@@ -15,7 +15,34 @@ pub struct Report<'a> {
     pub memory: &'a Memory,
 }
 
+/// What the pool's Ready condition says.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Readiness {
+    Ready,
+    Failed(Error),
+    /// The spec gives no model. Whoever has resolved it knows why.
+    NoModel,
+    Waiting(Progress),
+}
+
 impl Report<'_> {
+    /// A failure is the most telling, then a problem of the spec, and then the work that is under way.
+    pub fn readiness(&self) -> Readiness {
+        let (input, memory) = (self.input, self.memory);
+        if let Some(error) = memory.role.error().or(memory.error()) {
+            return Readiness::Failed(error.clone());
+        }
+        if let Some((reason, message)) = input.refusal.clone() {
+            let message = format!("{message}; meanwhile the pool scales and repairs with its last accepted spec");
+            return Readiness::Waiting(Progress { reason, message, waits_for_azure: false });
+        }
+        if input.spec.model().is_none() && !input.spec.deleting && input.spec.successor.is_none() {
+            return memory.lookups.error().cloned().map_or(Readiness::NoModel, Readiness::Failed);
+        }
+        let progress = memory.role.progress().or_else(|| progress(input, memory.inventory(), self.plan));
+        progress.map_or(Readiness::Ready, Readiness::Waiting)
+    }
+
     pub fn update_pool(&self, status: &mut AzureMachinePoolStatus) {
         let (input, plan, inventory) = (self.input, self.plan, self.memory.inventory());
         status.replicas = i32::try_from(inventory.instances.len()).ok();
@@ -27,10 +54,8 @@ impl Report<'_> {
             status.cost = plan.cost.map(HourlyCost::to_status);
         }
         if inventory.set.is_some() {
-            // Never false again while the MachinePool refers to us, or Cluster API would stop following the list.
-            let is_provisioned = plan.is_provisioned || (status.ready == Some(true) && input.spec.successor.is_none());
-            status.ready = Some(is_provisioned);
-            status.initialization = Some(Initialization { provisioned: Some(is_provisioned) });
+            status.ready = Some(plan.is_provisioned);
+            status.initialization = Some(Initialization { provisioned: Some(plan.is_provisioned) });
         }
     }
 

@@ -11,7 +11,9 @@ use super::disruption::{RepairTimer, outage, returns};
 use super::instance::{Member, VmState};
 use super::next_replacement::{describe_hold, describe_pending_edit};
 use super::refresh::BUSY_INTERVAL;
-use super::{Input, Inventory, Outage, Plan, Planner, Reason, SetWrite, Step, UnhealthyReason, Wait, count};
+use super::{
+    Input, Inventory, MachinePhase, Outage, Plan, Planner, Reason, SetWrite, Step, UnhealthyReason, Wait, count,
+};
 use crate::backoff::after;
 use crate::placement::{Cause, Shortfall};
 
@@ -19,7 +21,7 @@ const NAMES_SHOWN: usize = 5;
 const CAUSES_SHOWN: usize = 8;
 
 /// The Ready condition of a pool that is not settled.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Progress {
     pub reason: String,
     pub message: String,
@@ -42,7 +44,7 @@ impl Planner<'_> {
             (count(staying().filter(is_up_to_date)), count(staying().filter(|member| member.is_available())));
         self.wait_for(self.ids(|member| member.is_stuck_deleting(self.spec, self.now)), Wait::StuckDeleting);
         self.wait_for(self.ids(|member| member.state == VmState::Missing), Wait::Unconfirmed);
-        let predecessors = self.input.objects.predecessors.clone();
+        let predecessors = self.predecessors();
         self.plan.is_provisioned =
             self.inventory.set.is_some() && self.spec.successor.is_none() && predecessors.is_empty();
         if self.spec.deleting {
@@ -121,6 +123,15 @@ impl Planner<'_> {
             self.ids(|it| it.is_staying() && it.is_ready() && it.state == VmState::Failed),
             Wait::FailedButReady,
         );
+    }
+
+    /// The Machines of the MachinePool's earlier pool that must be drained before Cluster API follows our list. Once it
+    /// does follow, the pool stays provisioned, or Cluster API would stop.
+    fn predecessors(&self) -> Vec<String> {
+        let objects = &self.input.objects;
+        let are_awaited = !objects.is_provisioned && self.spec.successor.is_none();
+        let undrained = objects.other_pools_machines.iter().filter(|(_, phase)| **phase != MachinePhase::Drained);
+        undrained.filter(|_| are_awaited).map(|(name, _)| name.clone()).collect()
     }
 
     fn report_outage(&mut self) {

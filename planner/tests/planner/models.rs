@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use capvmss_api::defaults::{self, ClusterContext};
+use capvmss_api::azure::{Class, Error};
+use capvmss_api::defaults::{self, ClusterContext, ResolvedCluster};
 use capvmss_api::market::PriceLookup;
 use capvmss_api::platform::{ImageLookup, ImageProperties, Platform};
 use capvmss_api::record::Record;
@@ -29,6 +30,12 @@ fn set(revision: Option<&str>, zones: &[&str]) -> Option<ExistingSet> {
     Some(ExistingSet { revision: revision.map(str::to_owned), zones: strings(zones) })
 }
 
+fn cluster() -> ResolvedCluster {
+    let context = ClusterContext { name: "a", cluster_name: "a", api_server_port: None, default_subscription: "sub" };
+    let cluster = serde_json::from_value(json!({"location": "eastus"})).unwrap();
+    defaults::cluster(&cluster, &context, &mut Record::default())
+}
+
 /// The image is of generation 1, which the size `uefi` cannot boot.
 fn draft_with(inputs: &ModelInputs, set: Option<ExistingSet>, prices: PriceLookup) -> Result<Draft, Problems> {
     let size = |(name, generations): (&str, &str)| VmSize {
@@ -38,14 +45,12 @@ fn draft_with(inputs: &ModelInputs, set: Option<ExistingSet>, prices: PriceLooku
         ..VmSize::default()
     };
     let sizes = [("small", "V1"), ("large", "V1"), ("uefi", "V2")].map(size).to_vec();
-    let context = ClusterContext { name: "a", cluster_name: "a", api_server_port: None, default_subscription: "sub" };
-    let cluster = serde_json::from_value(json!({"location": "eastus"})).unwrap();
     let request = ModelRequest {
         name: "pool",
         inputs,
         is_placed: inputs.spec.placement.is_some(),
         bootstrap_secret: "workers",
-        cluster: &defaults::cluster(&cluster, &context, &mut Record::default()),
+        cluster: &cluster(),
         catalogue: Arc::new(Catalogue { location: "eastus".into(), sizes, max_fault_domains: None }),
         set: set.as_ref(),
     };
@@ -151,6 +156,34 @@ fn protected_settings_are_never_recorded() {
     inputs.clone().accept("v1-a", None, &Record::default(), &mut record);
     assert!(!record.get("accepted/v1").unwrap().contains("hunter2"));
     assert_eq!(Accepted::of(&record, &inputs.spec).unwrap().inputs.spec, inputs.spec);
+}
+
+#[test]
+fn tags_that_azure_would_refuse_give_way_to_the_last_accepted() {
+    let with_tag = |name: &str| inputs("small", json!({"additionalTags": {name: "1"}}), &[]);
+    let mut record = Record::default();
+    with_tag("team").accept("v1-a", None, &Record::default(), &mut record);
+    let used = |name, record| Vec::from_iter(usable_tags(&with_tag(name).spec, &cluster(), record).into_keys());
+    let empty = Record::default();
+    assert_eq!([used("cost", &record), used("a/b", &record), used("a/b", &empty)], [["cost"], ["team"], ["a/b"]]);
+}
+
+#[test]
+fn a_lost_record_gets_the_disk_size_that_azure_shows_only_if_that_explains_the_revision() {
+    let (inputs, set) = (inputs("small", json!({}), &[]), set(Some("v1-a"), &[]).unwrap());
+    assert!(is_record_lost(&Record::default(), &set) && !is_record_lost(&Record::default(), &ExistingSet::default()));
+    let made_of = serde_json::from_value(json!({"sshPublicKey": "a2V5", "osDisk": {"diskSizeGB": 77}})).unwrap();
+    let recalled = |revision| {
+        let text = Recalled::new(&inputs, &made_of, &Record::default()).choose(revision, &set).to_annotation();
+        (text.contains("a2V5"), text.contains("77"))
+    };
+    assert_eq!([Some("v1-a"), Some("v1-b"), None].map(recalled), [(true, true), (true, false), (true, false)]);
+}
+
+#[test]
+fn only_a_lookup_that_azure_calls_invalid_speaks_against_the_spec() {
+    let is_mistake = |class| matches!(Verdict::of_failed_lookup(&Error::new(class, "Failed", "")), Verdict::Mistaken);
+    assert_eq!([Class::Invalid, Class::Forbidden, Class::Transient].map(is_mistake), [true, false, false]);
 }
 
 #[test]

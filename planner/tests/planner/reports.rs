@@ -1,8 +1,9 @@
 //! What a pass writes to the status of a pool and of its pool machines, and to Events.
 
-use capvmss_api::{AzureMachinePoolMachineStatus, AzureMachinePoolStatus};
+use capvmss_api::AzureMachinePoolMachineStatus;
+use capvmss_api::azure::Class;
 use capvmss_planner::pool::*;
-use poolsim::{KINDS, World};
+use poolsim::{Fault, KINDS, World};
 
 /// The status of the pool's first pool machine, and the reason of its Ready condition.
 fn first_status(
@@ -45,17 +46,77 @@ fn a_pool_machine_lacks_the_latest_model_after_any_edit_and_keeps_it_while_the_s
 }
 
 #[test]
-fn a_provisioned_pool_stays_so_until_its_machine_pool_refers_to_another() {
+fn a_pool_is_provisioned_once_its_predecessor_is_drained_and_stays_so_until_it_has_a_successor() {
+    let mut world = World::new(Kind::Uniform, 2, 1, 0, 0);
+    let mut with_old_machine = |phase| {
+        world.capi.other_pools_machines = [("old".to_owned(), phase)].into();
+        (world.run(15).waits.clone(), world.capi.status.ready)
+    };
+    assert_eq!(with_old_machine(MachinePhase::Draining), (vec![Wait::Predecessors(vec!["old".into()])], Some(false)));
+    assert_eq!(with_old_machine(MachinePhase::Drained), (vec![], Some(true)));
+    assert_eq!(with_old_machine(MachinePhase::Live), (vec![], Some(true)));
+    assert_eq!((world.capi.status.replicas, world.capi.status.available_replicas), (Some(2), Some(2)));
+    world.spec.successor = Some(Successor::default());
+    assert_eq!((world.run(1).waits.clone(), world.capi.status.ready), (vec![Wait::Successor], Some(false)));
+}
+
+#[test]
+fn ready_names_a_failure_before_a_refused_spec_and_that_before_work_under_way() {
     let mut world = World::settled(Kind::Uniform, 2, 1, 0);
-    let (mut input, mut status) = (world.input(Freshness::default()), AzureMachinePoolStatus::default());
-    let (memory, unprovisioned) = (&world.controller.memory, Plan { is_provisioned: false, ..world.plan.clone() });
-    Report { input: &input, plan: &world.plan, memory }.update_pool(&mut status);
-    assert_eq!((status.ready, status.replicas, status.available_replicas), (Some(true), Some(2), Some(2)));
-    Report { input: &input, plan: &unprovisioned, memory }.update_pool(&mut status);
-    assert_eq!(status.ready, Some(true));
-    input.spec.successor = Some(Successor::default());
-    Report { input: &input, plan: &unprovisioned, memory }.update_pool(&mut status);
-    assert_eq!(status.ready, Some(false));
+    let mut reason_after = |edit: fn(&mut World)| {
+        edit(&mut world);
+        world.run(1);
+        match world.readiness.clone() {
+            Readiness::Failed(error) => error.code,
+            Readiness::Waiting(progress) => progress.reason,
+            other => format!("{other:?}"),
+        }
+    };
+    assert_eq!(reason_after(|_| {}), "Ready");
+    assert_eq!(reason_after(|world| world.spec.template = Template::Unusable), "NoModel");
+    assert_eq!(reason_after(|world| world.roll_to("second")), "RollingOut");
+    let refuse = |world: &mut World| world.refusal = Some(("InvalidSpec".into(), "a typo".into()));
+    assert_eq!(reason_after(refuse), "InvalidSpec");
+    let fail = |world: &mut World| {
+        (world.spec.replicas, world.azure.fault) = (Some(9), Some(Fault::Writes(Class::Forbidden)));
+    };
+    assert_eq!(reason_after(fail), "WriteFailed");
+}
+
+#[test]
+fn a_lookup_that_fails_in_passing_is_reported_and_backs_off_whatever_is_edited() {
+    let mut world = World::settled(Kind::Uniform, 2, 1, 0);
+    (world.spec.template, world.azure.lookups) = (Template::Unknown, 0);
+    for token in 1..=10 {
+        world.join_token = token;
+        world.run(1);
+    }
+    assert!(matches!(&world.readiness, Readiness::Failed(error) if error.code == "LookupFailed"));
+    assert!((8..=11).contains(&world.azure.lookups), "{}", world.azure.lookups);
+    world.roll_to("first");
+    world.run(6);
+    assert_eq!(world.readiness, Readiness::Ready);
+}
+
+#[test]
+fn only_a_pool_with_a_model_stores_its_record_and_any_with_a_set_gets_its_finalizer_back() {
+    let mut world = World::settled(Kind::Uniform, 2, 1, 0);
+    let mut input = world.input(Freshness::default());
+    assert_eq!(plan(&input, &world.controller.memory).commit, Commit::Record);
+    input.spec.template = Template::Unusable;
+    assert_eq!(plan(&input, &world.controller.memory).commit, Commit::Nothing);
+    input.has_finalizer = false;
+    assert_eq!(plan(&input, &world.controller.memory).commit, Commit::Finalizer);
+    assert_eq!(plan(&input, &Memory::default()).commit, Commit::Nothing);
+}
+
+#[test]
+fn a_machine_gets_its_pools_timeouts_before_it_is_deleted() {
+    let mut world = World::settled(Kind::Uniform, 1, 1, 0);
+    (world.spec.replicas, world.machine("0").lacks_settings) = (Some(0), true);
+    let input = world.input(Freshness { machines: true, ..Freshness::default() });
+    let steps = plan(&input, &world.controller.memory).steps;
+    assert!(matches!(steps[..], [Step::UpdateMachine(_), Step::DeleteMachine { .. }]), "{steps:?}");
 }
 
 #[test]

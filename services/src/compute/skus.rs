@@ -8,7 +8,7 @@ use capvmss_api::platform::Platform;
 use capvmss_api::size::{Catalogue, HostDisks, VmSize};
 use serde::Deserialize;
 
-use crate::arm::{Arm, Class, Error, Page};
+use crate::arm::{Arm, Error, Page};
 
 const API_VERSION: &str = "2021-07-01";
 const RETRY_STALE_AFTER: Duration = Duration::from_secs(300);
@@ -50,7 +50,7 @@ impl Catalogues {
             (Err(error), None) => {
                 let error = error.about(&format!("the VM sizes of {location}"));
                 // We cache only errors that would hit every caller, since another identity may well have access.
-                let holds_for_all = matches!(error.class, Class::Transient | Class::Throttled);
+                let holds_for_all = error.class.is_retriable();
                 entry.failure =
                     holds_for_all.then(|| (error.clone(), Instant::now() + error.retry_after.unwrap_or_default()));
                 return Err(error);

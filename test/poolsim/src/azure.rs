@@ -1,6 +1,6 @@
 //! The scale set and its VMs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use capvmss_api::Replacing;
@@ -42,6 +42,10 @@ pub struct Azure {
     /// How many VMs the subscription may have.
     pub quota: Option<u32>,
     pub deletes_stick: bool,
+    /// The role assignments, each a principal and a role.
+    pub grants: BTreeSet<(String, String)>,
+    pub role_calls: u32,
+    pub lookups: u32,
     pub made: u32,
     pub removed: u32,
     pub listings: u32,
@@ -80,6 +84,7 @@ pub struct Set {
     pub replacing: Replacing,
     pub tags: String,
     pub lacks_zone: bool,
+    pub principal: Option<String>,
     pub busy_until: Timestamp,
     pub is_deleting: bool,
     /// A capacity that reads still show, and until when.
@@ -344,6 +349,7 @@ impl World {
             replacing: set.replacing.clone(),
             model: has_profile.then(|| hardware(&set.model.size)),
             follows_latest_image: false,
+            principal: set.principal.clone(),
         }
     }
 
@@ -390,6 +396,7 @@ impl World {
         match write {
             SetWrite::Create { .. } | SetWrite::CreateWithoutProfile => {
                 self.autoscalers_size = write.added();
+                set.principal = self.role.map(|_| format!("made at {}", self.now));
                 (set.model, set.tags, count) = (desired.unwrap(), self.spec.tags.clone(), Some(write.added()));
             }
             SetWrite::UpdateModel { .. } | SetWrite::UpdateRevisionTag => {
@@ -448,7 +455,7 @@ impl World {
             SetWrite::Grow { .. } => self.azure.set.as_ref().is_some_and(|set| set.model.join_token != self.join_token),
             _ => matches!(write, SetWrite::UpdateModel { .. } | SetWrite::PushJoinData),
         };
-        let models: std::collections::BTreeSet<&SetModel> = self.azure.live().map(|vm| &vm.model).collect();
+        let models: BTreeSet<&SetModel> = self.azure.live().map(|vm| &vm.model).collect();
         match (self.azure.fault, write) {
             (Some(Fault::Writes(class)), _) => Some(error(class, "WriteFailed")),
             // A create carries `If-None-Match`.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capvmss_api::Clocks;
+use capvmss_api::{AzureMachinePoolStatus, Clocks};
 use capvmss_planner::pool::{History, Inventory, Machine, MachinePhase, NodeHealth, PoolMachine};
 use rand::Rng;
 
@@ -14,7 +14,11 @@ pub struct ClusterApi {
     pub pool_machines: BTreeMap<String, PoolMachine>,
     /// Machines that have lost their pool machine.
     pub strays: BTreeMap<String, Machine>,
-    /// These five are stored on the pool.
+    /// The MachinePool's Machines that belong to its earlier pool.
+    pub other_pools_machines: BTreeMap<String, MachinePhase>,
+    /// These seven are stored on the pool.
+    pub status: AzureMachinePoolStatus,
+    pub recorded_roles: BTreeSet<(String, String)>,
     pub clocks: Clocks,
     pub set_has_existed: bool,
     pub provider_ids: BTreeSet<String>,
@@ -41,7 +45,7 @@ impl World {
             }
             let needs_machine = object.is_published && !object.has_deletion_timestamp && !self.spec.deleting;
             if object.machine.is_none() && needs_machine && rng.random_bool(0.5) {
-                object.machine = Some(Machine::default());
+                object.machine = Some(Machine { lacks_settings: !self.spec.min_ready.is_zero(), ..Machine::default() });
             }
             let Some(machine) = &mut object.machine else { continue };
             if machine.phase == MachinePhase::Draining && can_finish && rng.random_bool(0.3) {
@@ -52,7 +56,8 @@ impl World {
         for (id, machine) in owned.chain(&mut capi.strays) {
             let node = self.azure.vm(id).and_then(|vm| vm.node);
             let is_young = |vm: &Vm| self.now < vm.joins_at + self.spec.min_ready;
-            machine.is_soaking = !self.spec.min_ready.is_zero() && self.azure.vm(id).is_none_or(is_young);
+            machine.is_soaking =
+                !self.spec.min_ready.is_zero() && (machine.lacks_settings || self.azure.vm(id).is_none_or(is_young));
             machine.has_node |= node.is_some() && !capi.workload_is_down;
             machine.node = match node {
                 _ if capi.workload_is_down => NodeHealth::Unknown,
@@ -73,7 +78,7 @@ impl World {
 
     /// As `clusterctl move` does: the controller and all status are new, and the workload cluster is not reached yet.
     pub fn move_cluster(&mut self) {
-        (self.capi.tokens, self.capi.clocks) = Default::default();
+        (self.capi.tokens, self.capi.clocks, self.capi.status) = Default::default();
         self.restart();
         self.capi.workload_is_down = true;
         for object in self.capi.pool_machines.values_mut() {

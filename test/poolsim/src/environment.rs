@@ -6,16 +6,14 @@ use std::time::Duration;
 
 use capvmss_api::azure::{Class, Differences, Error, Instance, Operation, field};
 use capvmss_api::launch::{Launch, Stage};
-use capvmss_api::market::{Offering, Quota, Usage};
-use capvmss_planner::placement::{EligibleOfferings, UnavailableOfferings};
+use capvmss_api::market::{Offering, Usage};
+use capvmss_planner::placement::EligibleOfferings;
 use capvmss_planner::pool::*;
 use jiff::Timestamp;
 use rand::Rng;
 
 use super::azure::{Fault, Lie, Set, error, hardware};
 use super::{Market, World};
-
-const QUOTA_LIFETIME: Duration = Duration::from_secs(30);
 
 /// All of this is lost in a restart.
 #[derive(Default)]
@@ -34,8 +32,9 @@ pub struct Controller {
     handled: (Spec, Vec<&'static str>, Vec<&'static str>, Market, u32),
     live: Option<Set>,
     offerings: Option<Arc<EligibleOfferings>>,
-    unavailable: UnavailableOfferings,
-    quota: Option<(Quota, Timestamp)>,
+    region: RegionMemory,
+    /// The last pass has left a failed lookup standing, and so has no model whatever the spec is now.
+    lookup_stands: bool,
 }
 
 /// A pass or a step that came to nothing, with how long to wait.
@@ -51,7 +50,7 @@ impl From<Postponed> for Interrupted {
 
 impl Controller {
     pub fn forget_quota(&mut self) {
-        self.quota = None;
+        self.region.forget_quota();
     }
 
     pub(super) fn is_due(&self, world: &World) -> bool {
@@ -85,7 +84,7 @@ impl World {
     }
 
     /// Fails once the process has died.
-    fn stay_alive(&mut self) -> Result<(), Interrupted> {
+    pub(super) fn stay_alive(&mut self) -> Result<(), Interrupted> {
         let left = self.controller.calls_until_crash.map(|left| left.saturating_sub(1));
         self.controller.calls_until_crash = left;
         if left == Some(0) { Err(AGAIN) } else { Ok(()) }
@@ -98,7 +97,9 @@ impl World {
             pool_machines.keys().for_each(|id| self.cache_reply(id));
         }
         let (provider_ids, set_has_existed) = (self.capi.provider_ids.clone(), self.capi.set_has_existed);
-        Objects { pool_machines, stray_machines, provider_ids, set_has_existed, predecessors: Vec::new() }
+        let (other_pools_machines, is_provisioned) =
+            (self.capi.other_pools_machines.clone(), self.capi.status.ready == Some(true));
+        Objects { pool_machines, stray_machines, provider_ids, set_has_existed, other_pools_machines, is_provisioned }
     }
 
     /// As the real cache does, this never adds an object.
@@ -159,10 +160,17 @@ impl World {
     fn carry_out(&mut self, step: &Step, inventory: &Inventory) -> Result<Outcome, Interrupted> {
         self.stay_alive()?;
         self.judge_step(step);
-        self.steps.extend((!matches!(step, Step::Event { .. })).then(|| (self.now, step.clone())));
+        let is_routine = matches!(step, Step::Event { .. } | Step::Role(_) | Step::UpdateMachine(_));
+        self.steps.extend((!is_routine).then(|| (self.now, step.clone())));
         match step {
             Step::Set(write) => return Ok(self.write_set(write)),
             Step::Sweep(resources) => return Ok(self.sweep(resources)),
+            Step::Role(change) => return self.change_role(change),
+            Step::UpdateMachine(id) => {
+                self.capi.pool_machines.get_mut(id).and_then(|it| it.machine.as_mut()).ok_or(AGAIN)?.lacks_settings =
+                    false;
+                self.cache_reply(id);
+            }
             Step::Vm { id, call } => {
                 let mut object = self.controller.seen[id].clone();
                 let outcome = self.call_vm(id, *call, &mut object);
@@ -181,9 +189,7 @@ impl World {
                     self.patch(id, |it| (it.vm_id, it.revision, it.is_published) = (vm_id, revision, true))?;
                     return Ok(Outcome::Done);
                 }
-                let launch = adopts.as_ref().map(|offering| self.new_launch(offering));
-                let launch =
-                    launch.map(|it| Ok(Launch { stage: Stage::Extending, tags: "?".into(), adopted: true, ..it }));
+                let launch = adopts.as_ref().map(|offering| Ok(adopted(self.new_launch(offering))));
                 let object = PoolMachine { vm_id, revision, is_published: true, launch, ..PoolMachine::default() };
                 self.capi.pool_machines.entry(id.clone()).or_insert(object);
             }
@@ -226,29 +232,37 @@ impl World {
 
     /// What the next plan would be made from.
     pub fn input(&mut self, fresh: Freshness) -> Input {
-        self.controller.quota.take_if(|(_, read)| *read + QUOTA_LIFETIME <= self.now);
-        if fresh.quota && self.controller.quota.is_none() {
+        let mut quota = self.controller.region.quota(None, self.now);
+        if fresh.quota && quota.is_none() {
             let used = self.azure.vms.len() as u64;
             let usage = self.azure.quota.map(|limit| Usage { name: "cores".into(), used, limit: limit.into() });
-            self.controller.quota = Some((usage.into_iter().collect(), self.now));
+            quota = Some(self.controller.region.note_quota(Ok(usage.into_iter().collect()), self.now));
+        }
+        let mut spec = self.spec.clone();
+        if self.controller.lookup_stands {
+            spec.template = Template::Unknown;
         }
         let objects = self.read_objects(fresh.machines);
         self.controller.seen = objects.pool_machines.clone();
         Input {
             now: self.now,
             seed: 7,
-            spec: self.spec.clone(),
+            spec,
+            refusal: self.refusal.clone(),
             objects,
+            has_finalizer: true,
+            role: self.role.map(Into::into),
+            has_recorded_roles: !self.capi.recorded_roles.is_empty(),
             history: self.capi.history.clone(),
             differences: self.controller.live.as_ref().map(|live| self.differences(live)).unwrap_or_default(),
             bootstrap_hash: (!self.spec.deleting).then(|| self.join_token.to_string()),
             replicas_writer: fresh.owners.then(|| "gitops".to_owned()),
             operations: self.operations(),
             offerings: self.offerings(),
-            unavailable: self.controller.unavailable.clone(),
-            quota: self.controller.quota.as_ref().map(|(quota, _)| quota.clone()),
+            unavailable: self.controller.region.unavailable.clone(),
+            quota,
             reservations: self.market.has_group.then(|| Ok(self.azure.reservations())),
-            owned: fresh.owned.then(|| self.owned()),
+            owned: fresh.owned.map(|_| self.owned()),
             spare_steps: 4,
         }
     }
@@ -318,17 +332,20 @@ impl Environment for World {
         Ok(self.read_objects(false))
     }
 
+    async fn resolve(&mut self, standing: Option<Error>) -> Option<Error> {
+        let standing = standing.filter(|_| !self.spec.deleting);
+        self.controller.lookup_stands = standing.is_some();
+        self.azure.lookups += u32::from(standing.is_none());
+        standing.or_else(|| (self.spec.template == Template::Unknown).then(|| error(Class::Transient, "LookupFailed")))
+    }
+
     async fn observe(&mut self, fresh: Freshness) -> Result<Input, Interrupted> {
         Ok(self.input(fresh))
     }
 
     async fn commit(&mut self, plan: &Plan) -> Result<(), Interrupted> {
-        self.controller.unavailable.extend(&plan.unavailable);
-        for (candidate, count) in &plan.reserved {
-            let quota = self.controller.quota.iter_mut();
-            quota.for_each(|(quota, _)| quota.take(&candidate.family, candidate.priority, (*count).into()));
-        }
-        if self.spec.model().is_some() && self.capi.history != plan.history {
+        self.controller.region.commit(plan, "pool", self.now);
+        if plan.commit == Commit::Record && self.capi.history != plan.history {
             self.stay_alive()?;
             self.capi.history = plan.history.clone();
         }

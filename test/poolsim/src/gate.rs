@@ -115,7 +115,10 @@ impl World {
 
     /// For a stretch from now on in which the controller makes no pass.
     pub(super) fn judge_sleep(&mut self, until: Timestamp) {
-        let is_able = self.spec.model().is_some() && !self.capi.is_paused && !self.capi.workload_is_down;
+        // A lookup that has failed is backing off, whatever the spec is now.
+        let has_model = self.spec.model().is_some()
+            && !matches!(&self.readiness, Readiness::Failed(it) if it.code == "LookupFailed");
+        let is_able = has_model && !self.capi.is_paused && !self.capi.workload_is_down;
         if !is_able || !self.plan.is_at_rest() || until <= self.now || !self.staying().all(|vm| self.is_untroubled(vm))
         {
             return;

@@ -7,6 +7,7 @@ mod environment;
 mod gate;
 mod market;
 mod placed;
+mod roles;
 mod rules;
 
 use std::ops::Range;
@@ -38,6 +39,10 @@ const MAX_PASSES: usize = 60;
 pub struct World {
     pub now: Timestamp,
     pub spec: Spec,
+    /// Why the user's last edit is refused, while `spec` stands in for it.
+    pub refusal: Option<(String, String)>,
+    /// The role of the set's system-assigned identity. Without one, the set is made without such an identity.
+    pub role: Option<&'static str>,
     /// The sizes that a placed pool's spec allows.
     pub sizes: Vec<&'static str>,
     pub market: Market,
@@ -50,10 +55,11 @@ pub struct World {
     pub azure: Azure,
     pub capi: ClusterApi,
     pub controller: Controller,
-    /// Each step that was carried out, but for Events.
+    /// Each step that was carried out, but for Events, the role and the settings of Machines.
     pub steps: Vec<(Timestamp, Step)>,
     /// That of the last pass which had one.
     pub plan: Plan,
+    pub readiness: Readiness,
     /// Nothing has failed, lagged or been changed behind the provider's back.
     pub is_calm: bool,
     /// Off for a pool that may rightly be settled while it differs from its spec.
@@ -89,6 +95,8 @@ impl World {
                 tags: "0".into(),
                 ..Spec::default()
             },
+            refusal: None,
+            role: None,
             sizes: SIZES.to_vec(),
             market: Market::default(),
             zones: vec!["1", "2", "3"],
@@ -100,6 +108,7 @@ impl World {
             controller: Controller::default(),
             steps: Vec::new(),
             plan: Plan::default(),
+            readiness: Readiness::NoModel,
             is_calm: true,
             judges_silence: true,
             broken_rule: None,
@@ -256,6 +265,9 @@ impl World {
                 self.write_provider_ids(memory.inventory());
                 self.capi.pool_is_gone = pass.is_finished;
                 self.capi.set_has_existed |= memory.inventory().set.is_some();
+                let report = pass.report(&memory);
+                report.update_pool(&mut self.capi.status);
+                self.readiness = report.readiness();
                 self.judge_pass(&pass, &memory);
                 self.plan = pass.plan;
                 self.now + if pass.failure.is_some() { TICK } else { pass.requeue_after }

@@ -143,7 +143,7 @@ impl World {
         Outcome::Done
     }
 
-    fn send(&mut self, write: impl FnOnce(&mut Self)) -> Result<(), Error> {
+    pub(super) fn send(&mut self, write: impl FnOnce(&mut Self)) -> Result<(), Error> {
         if let Some(Fault::Writes(class)) = self.azure.fault {
             return Err(error(class, "WriteFailed"));
         }

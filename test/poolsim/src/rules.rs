@@ -4,6 +4,7 @@ use capvmss_api::conditions::reason;
 use capvmss_api::launch::Stage;
 use capvmss_api::market::Priority;
 use capvmss_planner::pool::*;
+use capvmss_planner::role::RoleChange;
 
 use super::azure::{Lie, State, Vm};
 use super::environment::Interrupted;
@@ -90,6 +91,7 @@ impl World {
             && (set.model.revision == desired.revision && (is_placed || set.model.size == desired.size))
             && (!self.spec.scaled_outside || set.model.join_token == self.join_token)
             && (set.tags == self.spec.tags && !set.lacks_zone)
+            && self.has_its_role()
             && azure.vms.iter().all(|vm| self.is_current(vm) && vm.state == State::Running)
             && (!is_placed || azure.vms.iter().all(is_complete))
     }
@@ -102,17 +104,16 @@ impl World {
         };
         let has_orphan = self.spec.kind == Kind::Placed && azure.vms.iter().any(awaits_sweep);
         let is_trying = !plan.trials.is_empty() || plan.steps.iter().any(|step| matches!(step, Step::TryReturns(_)));
-        let is_silent = self.judges_silence
-            && !has_orphan
-            && sees_all
-            && self.spec.model().is_some()
-            && plan.is_settled()
-            && !is_trying;
-        let is_left = azure.set.is_some() || !azure.vms.is_empty() || !azure.nics.is_empty();
+        let is_ready = self.readiness == Readiness::Ready && pass.failure.is_none();
+        let is_silent = self.judges_silence && !has_orphan && sees_all && is_ready && !is_trying;
+        let is_left =
+            azure.set.is_some() || !azure.vms.is_empty() || !azure.nics.is_empty() || !azure.grants.is_empty();
+        let is_listed = self.capi.status.replicas == Some(self.capi.provider_ids.len() as i32);
         let blames_policy = memory.error().is_some_and(|error| error.code == reason::STILL_DIFFERS);
         let rules = [
             (!plan.waits.iter().any(|wait| matches!(wait, Wait::BrokenRule(_))), "a plan passes the planner's check"),
             (!is_silent || self.is_as_wanted(), "a pool that is not as wanted says what it waits for"),
+            (is_listed, "the status counts the instances in providerIDList"),
             (!pass.is_finished || !is_left, "a deleted pool leaves nothing behind"),
             (
                 !self.is_calm || !(blames_policy || plan.waits.contains(&Wait::Retry)),
@@ -143,6 +144,11 @@ impl World {
             Step::ForceDeletes(ids) => {
                 let is_forced_live = self.azure.live().any(|vm| ids.contains(&vm.id));
                 self.require(!is_forced_live, "only a delete that is under way is forced");
+            }
+            Step::Role(RoleChange::Revoke) => {
+                let principal = self.azure.set.as_ref().and_then(|set| set.principal.as_ref());
+                let is_in_use = self.capi.recorded_roles.iter().any(|(holder, _)| Some(holder) == principal);
+                self.require(!is_in_use || self.azure.hides_vms(), "an identity keeps its role while it exists");
             }
             Step::SetReplicas(replicas) => {
                 self.require(*replicas == self.replicas(), "replicas follow the autoscaler");

@@ -76,6 +76,7 @@ enum Trait {
     ReadsLag,
     CacheLags,
     CountsAttachedVms,
+    HasIdentity,
     Spot,
     /// Of a spot pool.
     FallsBackOnRegular,
@@ -132,7 +133,8 @@ impl History {
             (Trait::Returns, kind == Kind::Placed, 0.6),
             (Trait::Reserved, kind == Kind::Placed, 0.3),
         ];
-        let traits: Vec<Trait> = traits.iter().filter(|it| it.1 && rng.random_bool(it.2)).map(|it| it.0).collect();
+        let mut traits: Vec<Trait> = traits.iter().filter(|it| it.1 && rng.random_bool(it.2)).map(|it| it.0).collect();
+        traits.extend((kind != Kind::Placed && seed.is_multiple_of(3)).then_some(Trait::HasIdentity));
         let limits = [(1, 0), (2, 0), (1, 1), (3, 2), (0, 1), (0, 2)];
         let limits = pick(rng, &limits[..if traits.contains(&Trait::ScaledOutside) { 4 } else { 6 }]);
         let policy = pick(rng, &[DeletePolicy::Oldest, DeletePolicy::Newest, DeletePolicy::Random]);
@@ -174,6 +176,7 @@ impl History {
         (world.azure.reuses_ids, world.azure.reads_lag) = (has(Trait::ReusesIds), has(Trait::ReadsLag));
         (world.azure.counts_attached, world.capi.cache_lags) = (has(Trait::CountsAttachedVms), has(Trait::CacheLags));
         world.is_calm = !has(Trait::ReadsLag);
+        world.role = has(Trait::HasIdentity).then_some("contributor");
         world.zones.truncate(self.zones);
         (world.market.is_spot, world.market.has_group) = (has(Trait::Spot), has(Trait::Reserved));
         world.azure.reserved = vec![("medium", world.zones.first().copied(), 2)];

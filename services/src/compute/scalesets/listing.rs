@@ -66,6 +66,7 @@ impl LiveSet {
             model: self.hardware(),
             follows_latest_image: profile
                 .is_some_and(|it| image_reference::follows_latest(&it.storage_profile.image_reference)),
+            principal: self.principal().map(str::to_owned),
         })
     }
 

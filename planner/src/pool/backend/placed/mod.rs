@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use capvmss_api::azure::{Error, ScaleSet};
 use capvmss_api::conditions::reason;
+use capvmss_api::launch::{Launch, Stage};
 use capvmss_api::market::PriceLookup;
 use capvmss_api::{PlacementOrder, Refusal, Setback};
 use failures::LaunchFailures;
@@ -174,4 +175,10 @@ impl Planner<'_> {
         let (launching, abandoned) = (in_phase(Phase::Launching), in_phase(Phase::Abandoned));
         most.saturating_sub(launching).min(MAX_ATTEMPTS.saturating_sub(launching + abandoned))
     }
+}
+
+/// The launch of a VM that was found without a pool machine. Which tags and extensions it has is not known, so it is
+/// given both again.
+pub fn adopted(launch: Launch) -> Launch {
+    Launch { stage: Stage::Extending, tags: String::new(), adopted: true, ..launch }
 }

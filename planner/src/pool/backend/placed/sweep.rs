@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::backoff::{Backoff, after, jittered};
 use crate::pool::refresh::{BUSY_INTERVAL, RESYNC_JITTER};
-use crate::pool::{Outcome, OwnedResource, Planner, Step, count};
+use crate::pool::{Outcome, OwnedResource, Planner, Step, SweepScope, count};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sweep {
@@ -43,8 +43,9 @@ impl Planner<'_> {
         if is_final == last.is_final && last.due.is_some_and(|due| self.now < due) {
             return;
         }
+        self.plan.requires.owned = Some(if is_final { SweepScope::All } else { SweepScope::Leftovers });
         // An Azure that wrongly answers 404 lists nothing. A read of the set shows that, before the last sweep ends on it.
-        (self.plan.requires.owned, self.plan.requires.azure) = (true, self.plan.requires.azure || is_final);
+        self.plan.requires.azure |= is_final;
         let mut sweep = Sweep { is_final, ..last.clone() };
         match &self.input.owned {
             None => return,
