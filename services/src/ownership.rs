@@ -27,7 +27,7 @@ impl Proof {
 
     /// `None` if the resource is someone else's. One that we made and that has lost its tags is an error: we may not
     /// touch it, and must not pass over it in silence.
-    pub async fn of<S: Service + ?Sized>(service: &S, existing: &Resource, arm: &Arm) -> Result<Option<Self>, Error> {
+    pub async fn of(service: &dyn Service, existing: &Resource, arm: &Arm) -> Result<Option<Self>, Error> {
         if service.is_ours(existing, arm).await? {
             return Ok(Some(Self(())));
         }

@@ -122,7 +122,7 @@ impl Target {
 
 /// One Azure resource. It says what it wants given what exists, and the reconciler does the rest.
 #[async_trait]
-pub trait Service: Send + Sync {
+pub trait Service: AsService + Send + Sync {
     fn target(&self) -> Target;
 
     fn id(&self) -> ResourceId {
@@ -146,18 +146,29 @@ pub trait Service: Send + Sync {
     }
 
     async fn reconcile(&self, reconciler: &Reconciler<'_>) -> Result<Progress<Resource>, Error> {
-        reconciler.reconcile(self).await.map_err(|error| error.about(&self.id().short()))
+        reconciler.reconcile(self.as_service()).await.map_err(|error| error.about(&self.id().short()))
     }
 
     /// Done once the resource is gone, or known not to be ours.
     async fn delete(&self, reconciler: &Reconciler<'_>) -> Result<Progress<()>, Error> {
-        reconciler.delete(self).await.map_err(|error| error.about(&self.id().short()))
+        reconciler.delete(self.as_service()).await.map_err(|error| error.about(&self.id().short()))
+    }
+}
+
+/// Lets the default methods of [`Service`] hand `self` to the reconciler.
+pub trait AsService {
+    fn as_service(&self) -> &dyn Service;
+}
+
+impl<S: Service> AsService for S {
+    fn as_service(&self) -> &dyn Service {
+        self
     }
 }
 
 /// [`Service::body`] with the resource's tags, which keep those that others have added.
-pub(crate) async fn tagged_body<S: Service + ?Sized>(
-    service: &S,
+pub(crate) async fn tagged_body(
+    service: &dyn Service,
     existing: Option<&Resource>,
     arm: &Arm,
 ) -> Result<Option<Value>, Error> {
@@ -175,7 +186,7 @@ pub struct Reconciler<'a> {
 }
 
 impl Reconciler<'_> {
-    pub(crate) async fn reconcile<S: Service + ?Sized>(&self, service: &S) -> Result<Progress<Resource>, Error> {
+    pub(crate) async fn reconcile(&self, service: &dyn Service) -> Result<Progress<Resource>, Error> {
         let target = service.target();
         let Target { service: name, id, tags, can_be_borrowed, .. } = &target;
         let mut body_written = match self.resume(name, id).await? {
@@ -215,11 +226,7 @@ impl Reconciler<'_> {
         Err(Error::new(Class::Conflict, reason::STILL_DIFFERS, "Azure accepted a write that its reads do not show yet"))
     }
 
-    async fn wanted_write<S: Service + ?Sized>(
-        &self,
-        service: &S,
-        existing: Option<&Resource>,
-    ) -> Result<Option<Request>, Error> {
+    async fn wanted_write(&self, service: &dyn Service, existing: Option<&Resource>) -> Result<Option<Request>, Error> {
         let Target { id, api_version, tags, .. } = service.target();
         if let Some(body) = tagged_body(service, existing, self.arm).await? {
             let url = self.arm.url(id.segments(), api_version, &[])?;
@@ -235,7 +242,7 @@ impl Reconciler<'_> {
         Ok(Some(Request::new(Method::PATCH, self.arm.url(path.segments(), TAGS_API_VERSION, &[])?, Some(body))))
     }
 
-    async fn delete<S: Service + ?Sized>(&self, service: &S) -> Result<Progress<()>, Error> {
+    async fn delete(&self, service: &dyn Service) -> Result<Progress<()>, Error> {
         let target = service.target();
         let Target { service: name, ref id, api_version, forces_delete, .. } = target;
         let stored = self.operations.get(name, id.name());

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::PostParams;
 use kube::{Api, Client};
 use serde::Deserialize;
 
@@ -31,9 +31,14 @@ const CRDS: [(&str, &str, &str); 2] = [
 
 #[derive(Deserialize)]
 struct Role {
-    metadata: ObjectMeta,
+    metadata: Named,
     #[serde(default)]
     rules: Vec<PolicyRule>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
 }
 
 /// Fails if a CRD or a permission is missing. An API server that cannot be reached is waited for.
@@ -106,10 +111,10 @@ async fn missing_permissions(client: &Client, needs: &[ResourceAttributes]) -> k
 fn needs(flags: &ManagerFlags) -> Result<Vec<ResourceAttributes>> {
     let mut needs = Vec::new();
     for role in serde_saphyr::from_multiple::<Role>(RBAC)? {
-        let namespace = match role.metadata.name.as_deref() {
-            Some("capvmss-manager") => &flags.namespace,
-            Some("capvmss-leader-election") if flags.election.leader_elect => &flags.election.leader_election_namespace,
-            Some("capvmss-diagnostics") if flags.diagnostics_address.0.is_some() && !flags.insecure_diagnostics => "",
+        let namespace = match role.metadata.name.as_str() {
+            "capvmss-manager" => &flags.namespace,
+            "capvmss-leader-election" if flags.election.leader_elect => &flags.election.leader_election_namespace,
+            "capvmss-diagnostics" if flags.diagnostics_address.0.is_some() && !flags.insecure_diagnostics => "",
             _ => continue,
         };
         for rule in &role.rules {

@@ -8,6 +8,7 @@ use capvmss_api::{
     keys,
 };
 use capvmss_services::Azure;
+use futures::future::{BoxFuture, FutureExt, join_all};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::runtime::events::EventType;
@@ -141,7 +142,7 @@ impl Manager {
             Some(name) => watcher::Config::default().fields(&format!("metadata.name={name}")),
             None => watcher::Config::default(),
         };
-        tokio::join!(
+        join_all([
             self.watch_kind(&self.clusters),
             self.watch_kind(&self.machines),
             self.watch_kind(&self.machine_pools),
@@ -151,14 +152,17 @@ impl Manager {
             self.watch_kind(&self.machine_templates),
             self.watch_kind(&self.pools),
             self.watch_kind(&self.pool_machines),
-            self.namespaces.watch(self.listeners(), self.relist.subscribe(), Api::all(self.client.clone()), namespaces),
-            self.on_demand.watch(&self.client, self.options.namespace.as_deref(), &self.subscriptions),
-            self.azure.prices().watch(|| self.subscriptions.publish_kind(PRICES)),
-        );
+            self.namespaces
+                .watch(self.listeners(), self.relist.subscribe(), Api::all(self.client.clone()), namespaces)
+                .boxed(),
+            self.on_demand.watch(&self.client, self.options.namespace.as_deref(), &self.subscriptions).boxed(),
+            self.azure.prices().watch(|| self.subscriptions.publish_kind(PRICES)).boxed(),
+        ])
+        .await;
     }
 
-    async fn watch_kind<K: Cached<Scope = NamespaceResourceScope>>(&self, cache: &Cache<K>) {
-        cache.watch(self.listeners(), self.relist.subscribe(), self.watched_api(), watcher::Config::default()).await;
+    fn watch_kind<'a, K: Cached<Scope = NamespaceResourceScope>>(&'a self, cache: &'a Cache<K>) -> BoxFuture<'a, ()> {
+        cache.watch(self.listeners(), self.relist.subscribe(), self.watched_api(), watcher::Config::default()).boxed()
     }
 
     pub async fn synced(&self) {

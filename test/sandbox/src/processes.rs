@@ -23,6 +23,8 @@ const INHERITED: [&str; 8] = ["PATH", "HOME", "TMPDIR", "RUST_LOG", "RUST_BACKTR
 /// Unless the owner sets them. Go's programs otherwise spend much of their time collecting and waking idle threads.
 const GOGC: (&str, &str) = ("GOGC", "300");
 const ONE_CORE: (&str, &str) = ("GOMAXPROCS", "1");
+/// `RUST_BACKTRACE` is passed on for panics. A manager that also traced its errors would need more memory than in a Pod.
+const NO_ERROR_TRACES: (&str, &str) = ("RUST_LIB_BACKTRACE", "0");
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 const START_ATTEMPTS: usize = 4;
 
@@ -80,8 +82,8 @@ impl Processes {
     pub fn command(&self, program: impl AsRef<OsStr>, env: &BTreeMap<String, String>) -> Result<Command> {
         let mut command = Command::new(program);
         let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        let go_settings = [GOGC].into_iter().chain((!self.all_cores).then_some(ONE_CORE));
-        command.env_clear().envs(go_settings).envs(inherited).envs(env).process_group(self.group()?);
+        let settings = [GOGC, NO_ERROR_TRACES].into_iter().chain((!self.all_cores).then_some(ONE_CORE));
+        command.env_clear().envs(settings).envs(inherited).envs(env).process_group(self.group()?);
         Ok(command)
     }
 
