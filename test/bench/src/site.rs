@@ -62,7 +62,7 @@ impl Site {
             sandbox.kubectl(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=3m"]).await?;
         }
         let workload = Objects { client: sandbox.workload(), namespace: "kube-system".to_owned() };
-        workload.create(&manifests::join_token()).await?;
+        workload.ensure(&manifests::join_token()).await?;
         let stand_in = if without_cluster_api { Some(StandIn::start(&sandbox).await?) } else { None };
         Ok(Self { stand_in, sandbox, surge: bench.sizes.step, is_smoke: bench.sizes.is_smoke })
     }

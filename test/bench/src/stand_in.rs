@@ -118,7 +118,7 @@ async fn carry_out(objects: &Objects, chore: Chore, object: &Value) -> Result<()
     let name = text(&object["metadata"]["name"]);
     match chore {
         Chore::MakeMachine => {
-            let machine = objects.create_and_get(&manifests::machine(object)).await?;
+            let machine = objects.ensure(&manifests::machine(object)).await?;
             let mut owners = e2e::items(&object["metadata"]["ownerReferences"]).to_vec();
             owners.push(manifests::reference_to(&machine, true));
             objects.patch(POOL_MACHINE, name, json!({"metadata": {"ownerReferences": owners}})).await

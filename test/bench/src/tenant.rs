@@ -26,10 +26,10 @@ pub struct Tenant<'a> {
 impl Site {
     pub async fn tenant(&self, namespace: &str) -> Result<Tenant<'_>> {
         let mut objects = Objects { client: self.sandbox.management(), namespace: String::new() };
-        objects.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})).await?;
+        objects.ensure(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})).await?;
         namespace.clone_into(&mut objects.namespace);
         for object in manifests::shared(namespace) {
-            objects.create(&object).await?;
+            objects.ensure(&object).await?;
         }
         Ok(Tenant { site: self, objects, pool_spec: json!({}), replicas: Mutex::default() })
     }
@@ -118,12 +118,12 @@ impl Tenant<'_> {
         core["metadata"]["labels"] = json!({CLUSTER_LABEL: cluster});
         infrastructure["metadata"]["labels"] = json!({CLUSTER_LABEL: cluster});
         if self.site.stand_in.is_none() {
-            self.objects.create(&infrastructure).await?;
-            return self.objects.create(&core).await;
+            self.objects.ensure(&infrastructure).await?;
+            return self.objects.ensure(&core).await.map(drop);
         }
-        let owner = self.objects.create_and_get(&core).await?;
+        let owner = self.objects.ensure(&core).await?;
         infrastructure["metadata"]["ownerReferences"] = json!([manifests::reference_to(&owner, true)]);
-        self.objects.create(&infrastructure).await
+        self.objects.ensure(&infrastructure).await.map(drop)
     }
 
     /// Returns the moment at which the edit was sent.

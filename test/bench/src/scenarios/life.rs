@@ -51,7 +51,7 @@ pub async fn play(bench: &Bench, run: usize) -> Result<()> {
 async fn add_secrets(tenant: &Tenant<'_>, count: usize) -> Result<()> {
     let (numbers, data) = ((0..count).collect::<Vec<_>>(), json!({"content": "x".repeat(SECRET_BYTES)}));
     let create = async |number: &usize| {
-        tenant.objects.create(&manifests::secret(&format!("unrelated-{number}"), data.clone())).await
+        tenant.objects.ensure(&manifests::secret(&format!("unrelated-{number}"), data.clone())).await.map(drop)
     };
     each(&numbers, create).await
 }
