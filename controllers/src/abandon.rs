@@ -6,15 +6,15 @@ use capvmss_api::record::Record;
 use kube::runtime::events::EventType;
 use kube::{Resource, ResourceExt};
 
-use crate::runtime::{ObjectWriter, ReconcileContext, ReconcileError, Recorded, Reported};
+use crate::runtime::{ObjectWriter, ReconcileError, Recorded, Reported};
 use crate::{credentials_hold, scope};
 
 /// A Cluster's annotation counts only while the Cluster itself is being deleted, so that no scale-in leaves a VM.
-pub fn is_asked<K: Reported>(ctx: &ReconcileContext<'_>, writer: &ObjectWriter<'_, K>) -> Result<bool, ReconcileError> {
+pub fn is_asked<K: Reported>(writer: &ObjectWriter<'_, K>) -> Result<bool, ReconcileError> {
     if !writer.is_deleting() {
         return Ok(false);
     }
-    let cluster = scope::cluster_of(ctx, writer.object.as_ref())?;
+    let cluster = scope::cluster_of(writer.ctx, writer.object.as_ref())?;
     Ok(asks(writer.object.as_ref()) || cluster.is_some_and(|cluster| asks(cluster.as_ref())))
 }
 
@@ -25,11 +25,10 @@ fn asks(object: &impl Resource) -> bool {
 
 /// Lets the object go, and says what that leaves.
 pub async fn leave_resources<K: Recorded>(
-    ctx: &ReconcileContext<'_>,
     writer: &mut ObjectWriter<'_, K>,
     record: &Record,
 ) -> Result<(), ReconcileError> {
-    credentials_hold::remove_finalizers(ctx, writer, record).await?;
+    credentials_hold::remove_finalizers(writer, record).await?;
     let owner =
         format!("{}/{}/{}", writer.object.namespace().unwrap_or_default(), K::kind(&()), writer.object.name_any());
     let note = format!(

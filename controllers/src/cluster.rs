@@ -74,18 +74,14 @@ impl Controller for ClusterController {
         cluster.annotations().contains_key(keys::MANAGED_BY)
     }
 
-    async fn reconcile(
-        &mut self,
-        ctx: &ReconcileContext<'_>,
-        writer: &mut ObjectWriter<'_, AzureCluster>,
-    ) -> Result<Duration, ReconcileError> {
+    async fn reconcile(&mut self, writer: &mut ObjectWriter<'_, AzureCluster>) -> Result<Duration, ReconcileError> {
         // Cluster API cannot read the object until this is done, so it is done even while paused.
         if capz::convert_failure_domains(&mut writer.status) {
             writer.write_status().await?;
         }
         writer.restore_metadata().await?;
         let object = writer.object.clone();
-        let cluster = scope::cluster_of(ctx, object.as_ref())?;
+        let cluster = scope::cluster_of(writer.ctx, object.as_ref())?;
         if writer.is_deleting() && !writer.has_finalizer() {
             return writer.remove_finalizer().await.map(|()| Duration::ZERO);
         }
@@ -95,16 +91,16 @@ impl Controller for ClusterController {
 
         let operations = Operations::new(writer.status.long_running_operation_states.clone());
         let outcome = if writer.is_deleting() {
-            self.delete(ctx, writer, &owner, &operations).await
+            self.delete(writer, &owner, &operations).await
         } else {
-            self.provision(ctx, writer, &owner, &operations).await
+            self.provision(writer, &owner, &operations).await
         };
         if matches!(outcome, Err(ReconcileError::Azure(_) | ReconcileError::Refused(_))) {
             // The cause may be something that was read earlier and has changed since.
             self.reconciled.forget();
             if !writer.has_finalizer() && !writer.is_deleting() {
                 // The refusal is what the user needs to hear, and it may well be why this fails too.
-                claim(ctx, writer, &owner).await.ok();
+                claim(writer, &owner).await.ok();
             }
         }
         writer.status.long_running_operation_states = operations.to_vec();
@@ -115,11 +111,11 @@ impl Controller for ClusterController {
 impl ClusterController {
     async fn provision(
         &mut self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, AzureCluster>,
         owner: &Owner<'_>,
         operations: &Operations,
     ) -> Result<(), ReconcileError> {
+        let ctx = writer.ctx;
         let (object, mut record) = (writer.object.clone(), writer.record()?);
         let mut draft = Desired::new(ctx, &object, owner, record.clone());
         let has_run = writer.status.initialization.is_some() || record.get(HAD_ENDPOINT).is_some();
@@ -149,16 +145,13 @@ impl ClusterController {
                 self.network_is_missing.wait(reason::RESOURCE_MISSING)?;
                 let surveyed = survey(writer, &draft.network(&zones), &session.arm, &record).await;
                 self.reservation.take_if(|_| surveyed.as_ref().is_err_and(|error| error.code == reason::NOT_OWNED));
-                match surveyed? {
-                    found if found.is_present || !has_run => {
-                        self.network_is_missing = AbsenceConfirmation::default();
-                        existing_vnet.insert(found)
-                    }
-                    found => {
-                        self.network_is_missing.confirm(CONFIRMATION, reason::RESOURCE_MISSING)?;
-                        existing_vnet.insert(found)
-                    }
+                let found = surveyed?;
+                if found.is_present || !has_run {
+                    self.network_is_missing = AbsenceConfirmation::default();
+                } else {
+                    self.network_is_missing.confirm(CONFIRMATION, reason::RESOURCE_MISSING)?;
                 }
+                existing_vnet.insert(found)
             }
         };
         draft.network(&zones).note(&object.spec, existing_vnet, &mut record)?;
@@ -171,7 +164,7 @@ impl ClusterController {
         let network = ClusterNetwork { scope: &scope, cluster: &resolved, zones: &zones };
         leave_shared_peerings(ctx, &network, &mut record);
         let plan = network.plan(&mut record, &mut managed);
-        credentials_hold::hold(ctx, writer, &session, &mut record).await?;
+        credentials_hold::hold(writer, &session, &mut record).await?;
         let reconciler = Reconciler { arm: &session.arm, operations, now: ctx.now };
         let mut outcome = plan.carry_out(&reconciler, work).await;
         if let Some(subnet) = plan.new_subnet(&mut record) {
@@ -225,11 +218,11 @@ impl ClusterController {
 
     async fn delete(
         &mut self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, AzureCluster>,
         owner: &Owner<'_>,
         operations: &Operations,
     ) -> Result<(), ReconcileError> {
+        let ctx = writer.ctx;
         let mut desired = Desired::new(ctx, &writer.object, owner, writer.record()?);
         // A cluster that the Go provider made has no such entry yet.
         desired
@@ -237,8 +230,8 @@ impl ClusterController {
             .keep(credentials_hold::IDENTITY, &mut String::new(), || identity::named_by(ctx, &desired.resolved.spec));
         if desired.record.get(RESOURCES_DELETED).is_none() {
             wait_for_machines(ctx, owner.name).await?;
-            if abandon::is_asked(ctx, writer)? {
-                return abandon::leave_resources(ctx, writer, &desired.record).await;
+            if abandon::is_asked(writer)? {
+                return abandon::leave_resources(writer, &desired.record).await;
             }
             let left = self.tear_down(ctx, &desired, operations).await?;
             if !left.is_empty() {
@@ -249,7 +242,7 @@ impl ClusterController {
             desired.record.set(RESOURCES_DELETED, "true");
             writer.ensure_finalizer(&desired.record).await?;
         }
-        credentials_hold::remove_finalizers(ctx, writer, &desired.record).await
+        credentials_hold::remove_finalizers(writer, &desired.record).await
     }
 
     /// Returns what stays in Azure, once all else is gone.
@@ -286,11 +279,8 @@ impl ClusterController {
 }
 
 /// A cluster that was restored from Git has no finalizer. If it were deleted while it is refused, all would leak.
-async fn claim(
-    ctx: &ReconcileContext<'_>,
-    writer: &mut ObjectWriter<'_, AzureCluster>,
-    owner: &Owner<'_>,
-) -> Result<(), ReconcileError> {
+async fn claim(writer: &mut ObjectWriter<'_, AzureCluster>, owner: &Owner<'_>) -> Result<(), ReconcileError> {
+    let ctx = writer.ctx;
     let record = writer.record()?;
     let desired = Desired::new(ctx, &writer.object, owner, record.clone());
     let session = Session::open(ctx, &desired.resolved.spec).await?;

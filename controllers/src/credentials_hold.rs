@@ -20,11 +20,11 @@ const SECRET: &str = "identitySecret";
 
 /// Stores the record and the object's own finalizer, and then holds the session's credentials in place of any others.
 pub async fn hold<K: Recorded>(
-    ctx: &ReconcileContext<'_>,
     writer: &mut ObjectWriter<'_, K>,
     session: &Session,
     record: &mut Record,
 ) -> Result<(), ReconcileError> {
+    let ctx = writer.ctx;
     let finalizer = finalizer_of(writer.object.as_ref());
     for (entry, name) in [(IDENTITY, Some(session.identity_name())), (SECRET, session.secret_name())] {
         if let Some(previous) = record.get(entry).filter(|previous| Some(*previous) != name.as_deref()) {
@@ -46,10 +46,10 @@ pub async fn hold<K: Recorded>(
 
 /// Lets go of what the record names, and then removes the object's own finalizer.
 pub async fn remove_finalizers<K: Recorded>(
-    ctx: &ReconcileContext<'_>,
     writer: &mut ObjectWriter<'_, K>,
     record: &Record,
 ) -> Result<(), ReconcileError> {
+    let ctx = writer.ctx;
     if record.get(IDENTITY).or(record.get(SECRET)).is_none() {
         return writer.remove_finalizer().await;
     }

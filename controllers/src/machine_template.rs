@@ -28,9 +28,9 @@ impl Controller for TemplateController {
 
     async fn reconcile(
         &mut self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, AzureMachineTemplate>,
     ) -> Result<Duration, ReconcileError> {
+        let ctx = writer.ctx;
         let template = writer.object.clone();
         let cluster_scope = ClusterScope::of(ctx, template.as_ref()).await?;
         if writer.is_deleting() {
@@ -38,10 +38,10 @@ impl Controller for TemplateController {
         }
         writer.set_condition(conditions::MACHINES_MATCH, mismatch(ctx, &template));
         let (spec, path) = (&template.spec.template.spec, "spec.template.spec");
-        self.azure_json.ensure(ctx, &cluster_scope, template.as_ref(), &spec.identity).await?;
-        let (catalogue, vm) = (cluster_scope.catalogue(ctx).await?, &spec.vm);
+        self.azure_json.ensure(&cluster_scope, template.as_ref(), &spec.identity).await?;
+        let (catalogue, vm) = (cluster_scope.catalogue().await?, &spec.vm);
         let size = sizes::find(&catalogue, &vm.vm_size, path);
-        let image = cluster_scope.image(ctx, vm.image.as_ref()).await;
+        let image = cluster_scope.image(vm.image.as_ref()).await;
         writer.status.node = size.as_ref().map(|size| size.node_shape(&vm.os_disk, &image)).unwrap_or_default();
         let size = size?;
         // Each Machine brings its own zone, so the template is checked in the zones where the size offers the most.

@@ -48,7 +48,7 @@ pub fn count_replacement(reason: Reason) {
 fn result_of(error: Option<&ReconcileError>) -> &'static str {
     match error {
         None => "settled",
-        Some(ReconcileError::Waiting { .. } | ReconcileError::AzureIsWorking { .. }) => "waiting",
+        Some(ReconcileError::Waiting { .. }) => "waiting",
         Some(ReconcileError::Paused(_)) => "paused",
         Some(ReconcileError::Refused(_)) => "refused",
         Some(ReconcileError::Stale(_) | ReconcileError::Requeue) => "repeated",

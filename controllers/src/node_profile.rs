@@ -9,7 +9,7 @@ use capvmss_services::arm::ResourceId;
 use capvmss_services::compute::NodeProfile;
 use capvmss_services::login;
 
-use crate::runtime::{ReconcileContext, ReconcileError};
+use crate::runtime::ReconcileError;
 use crate::scope::ClusterScope;
 use crate::subnets::Subnets;
 
@@ -36,12 +36,11 @@ pub struct ProfileResolver {
 impl ProfileResolver {
     pub async fn resolve(
         &mut self,
-        ctx: &ReconcileContext<'_>,
-        cluster_scope: &ClusterScope,
+        cluster_scope: &ClusterScope<'_>,
         request: &NodeRequest<'_>,
         record: &mut Record,
     ) -> Result<NodeProfile, ReconcileError> {
-        let catalogue = cluster_scope.catalogue(ctx).await?;
+        let catalogue = cluster_scope.catalogue().await?;
         let path = request.kind.path();
         let size = match catalogue.find(&request.vm.vm_size) {
             Some(size) if !request.checks_size => size.clone(),

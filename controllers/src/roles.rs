@@ -12,7 +12,7 @@ use capvmss_services::resources::role_assignments::RoleAssignment;
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
 
-use crate::runtime::{ObjectWriter, ReconcileContext, ReconcileError, Recorded};
+use crate::runtime::{ObjectWriter, ReconcileError, Recorded};
 
 const RECORD_NAME: &str = "roleAssignments";
 /// Where format 1 has a machine's one assignment.
@@ -41,7 +41,6 @@ impl Roles<'_> {
     /// For a machine, which has no plan. Ends the pass until the change is done.
     pub async fn reconcile<K: Recorded>(
         &self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, K>,
         sync: &mut RoleSync,
         change: RoleChange,
@@ -49,7 +48,7 @@ impl Roles<'_> {
     ) -> Result<(), ReconcileError> {
         if let Some(change) = sync.ask_for(Some(change), Timestamp::now()) {
             let outcome = self.apply(writer, &change, record).await?;
-            sync.record(outcome, ctx.manager.options.until_resync(), Timestamp::now());
+            sync.record(outcome, writer.ctx.manager.options.until_resync(), Timestamp::now());
         }
         let now = Timestamp::now();
         let retry_after = between(now, sync.retry_at(now).unwrap_or(now));

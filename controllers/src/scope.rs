@@ -26,16 +26,17 @@ pub const CLUSTER_ENTRY: &str = "cluster";
 /// The record entry with what a deletion needs of an AzureCluster that we do not manage, and so cannot hold.
 const EXTERNAL_CLUSTER_ENTRY: &str = "externalCluster";
 
-pub struct ClusterScope {
+pub struct ClusterScope<'a> {
+    pub ctx: &'a ReconcileContext<'a>,
     azure_cluster: Arc<AzureCluster>,
     pub cluster: Arc<Cluster>,
     pub resolved: ResolvedCluster,
     pub session: Session,
 }
 
-impl ClusterScope {
+impl<'a> ClusterScope<'a> {
     /// Ends the pass if the object or its Cluster is paused.
-    pub async fn of(ctx: &ReconcileContext<'_>, object: &impl Resource) -> Result<Self, ReconcileError> {
+    pub async fn of(ctx: &'a ReconcileContext<'a>, object: &impl Resource) -> Result<Self, ReconcileError> {
         let cluster = cluster_of(ctx, object)?.ok_or_else(no_owner("Cluster"))?;
         let reference = &cluster.spec.infrastructure_ref;
         let azure_cluster =
@@ -53,7 +54,7 @@ impl ClusterScope {
             azure_cluster.ok_or_else(|| ReconcileError::waiting(reason::WAITING_FOR_CLUSTER, message()))?;
         let resolved = resolve(ctx, &azure_cluster, &cluster.name_any(), Some(&cluster), &mut azure_cluster.record()?);
         let session = Session::open(ctx, &resolved.spec).await?;
-        Ok(Self { azure_cluster, cluster, resolved, session })
+        Ok(Self { ctx, azure_cluster, cluster, resolved, session })
     }
 
     fn is_managed_outside(&self) -> bool {
@@ -64,7 +65,6 @@ impl ClusterScope {
     /// that its deletion will need, it holds them itself.
     pub async fn secure<K: Recorded>(
         &self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, K>,
         record: &mut Record,
     ) -> Result<(), ReconcileError> {
@@ -74,7 +74,7 @@ impl ClusterScope {
         let mut spec = self.resolved.spec.clone();
         spec.network_spec.subnets.clear();
         record.set(EXTERNAL_CLUSTER_ENTRY, json::compact(&spec).to_string());
-        credentials_hold::hold(ctx, writer, &self.session, record).await
+        credentials_hold::hold(writer, &self.session, record).await
     }
 
     /// The groups in which a node's identity gets its role by default. That of someone else's network is not the cluster's.
@@ -113,15 +113,15 @@ impl ClusterScope {
         Err(ReconcileError::waiting(reason::WAITING_FOR_CLUSTER, format!("AzureCluster {name} is not provisioned yet")))
     }
 
-    pub async fn catalogue(&self, ctx: &ReconcileContext<'_>) -> Result<Arc<Catalogue>, ReconcileError> {
+    pub async fn catalogue(&self) -> Result<Arc<Catalogue>, ReconcileError> {
         let spec = &self.resolved.spec;
-        Ok(ctx.manager.azure.catalogue(&self.session.arm, &spec.subscription_id, &spec.location).await?)
+        Ok(self.ctx.manager.azure.catalogue(&self.session.arm, &spec.subscription_id, &spec.location).await?)
     }
 
     /// Looks an image up in Azure. `None` means the default image, whose facts are built in.
-    pub async fn image(&self, ctx: &ReconcileContext<'_>, image: Option<&Image>) -> ImageLookup {
+    pub async fn image(&self, image: Option<&Image>) -> ImageLookup {
         let (spec, Some(image)) = (&self.resolved.spec, image) else { return ImageLookup::offline(None) };
-        ctx.manager.azure.image(&self.session.arm, &spec.subscription_id, &spec.location, image).await
+        self.ctx.manager.azure.image(&self.session.arm, &spec.subscription_id, &spec.location, image).await
     }
 
     pub fn vnet(&self) -> ResourceId {

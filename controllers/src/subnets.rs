@@ -7,7 +7,6 @@ use capvmss_services::compute::NodeProfile;
 use capvmss_services::network::outbound::{self, Outbound};
 
 use crate::recent::Recent;
-use crate::runtime::ReconcileContext;
 use crate::scope::ClusterScope;
 
 /// The outbound access of each subnet, by name. `None` if the subnet cannot be read, which blocks no VM.
@@ -20,15 +19,14 @@ impl Subnets {
     /// As with the Go provider, a VM may use a subnet of the network that the AzureCluster does not list.
     pub async fn check_unlisted(
         &mut self,
-        ctx: &ReconcileContext<'_>,
-        cluster_scope: &ClusterScope,
+        cluster_scope: &ClusterScope<'_>,
         profile: &NodeProfile,
         path: &str,
     ) -> Problems {
         let mut problems = Problems::default();
         for (index, interface) in profile.vm.network_interfaces.iter().enumerate() {
             let name = &interface.subnet_name;
-            if !cluster_scope.resolved.lists_subnet(name) && self.read(ctx, cluster_scope, name).await.is_err() {
+            if !cluster_scope.resolved.lists_subnet(name) && self.read(cluster_scope, name).await.is_err() {
                 let listed = cluster_scope.resolved.spec.network_spec.subnets.iter().map(|subnet| subnet.name.as_str());
                 let listed = listed.collect::<Vec<_>>().join(", ");
                 let message =
@@ -40,30 +38,19 @@ impl Subnets {
     }
 
     /// Whether nothing leads from a pool's VMs in this subnet to the internet, as far as Azure shows.
-    pub async fn is_cut_off(
-        &mut self,
-        ctx: &ReconcileContext<'_>,
-        cluster_scope: &ClusterScope,
-        subnet: &str,
-        is_flexible: bool,
-    ) -> bool {
+    pub async fn is_cut_off(&mut self, cluster_scope: &ClusterScope<'_>, subnet: &str, is_flexible: bool) -> bool {
         if cluster_scope.resolved.provides_outbound_access(subnet) || cluster_scope.require_infrastructure().is_err() {
             return false;
         }
-        match self.read(ctx, cluster_scope, subnet).await {
+        match self.read(cluster_scope, subnet).await {
             Ok(Some(Outbound::None)) => true,
             Ok(Some(Outbound::Default)) => is_flexible,
             Ok(Some(Outbound::Explicit) | None) | Err(Missing) => false,
         }
     }
 
-    async fn read(
-        &mut self,
-        ctx: &ReconcileContext<'_>,
-        cluster_scope: &ClusterScope,
-        name: &str,
-    ) -> Result<Option<Outbound>, Missing> {
-        let known = self.0.for_inputs((), ctx.manager.options.until_resync());
+    async fn read(&mut self, cluster_scope: &ClusterScope<'_>, name: &str) -> Result<Option<Outbound>, Missing> {
+        let known = self.0.for_inputs((), cluster_scope.ctx.manager.options.until_resync());
         if let Some(outbound) = known.get(name) {
             return Ok(*outbound);
         }

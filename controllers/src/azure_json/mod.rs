@@ -19,7 +19,7 @@ use serde_json::ser::PrettyFormatter;
 
 use self::overrides::Overrides;
 use crate::recent::Recent;
-use crate::runtime::{ReconcileContext, ReconcileError};
+use crate::runtime::ReconcileError;
 use crate::scope::ClusterScope;
 
 const KEYS: [&str; 3] = ["control-plane-azure.json", "worker-node-azure.json", "azure.json"];
@@ -70,14 +70,14 @@ pub struct AzureJson {
 impl AzureJson {
     pub async fn ensure<K>(
         &mut self,
-        ctx: &ReconcileContext<'_>,
-        cluster_scope: &ClusterScope,
+        cluster_scope: &ClusterScope<'_>,
         owner: &K,
         identity: &VmIdentity,
     ) -> Result<(), ReconcileError>
     where
         K: Resource<DynamicType = ()>,
     {
+        let ctx = cluster_scope.ctx;
         let (name, cluster) = (format!("{}-azure-json", owner.name_any()), cluster_scope.cluster.name_any());
         let existing = ctx.secret(ctx.namespace, &name).await?;
         if let Some(existing) = &existing {
@@ -122,7 +122,7 @@ impl AzureJson {
 
     async fn client_id(
         &mut self,
-        cluster_scope: &ClusterScope,
+        cluster_scope: &ClusterScope<'_>,
         identity: &VmIdentity,
     ) -> Result<Option<String>, ReconcileError> {
         let Some(id) = identity.user_assigned_identities.first().map(|first| first.resource_id()) else {
@@ -137,7 +137,7 @@ impl AzureJson {
 }
 
 fn render(
-    cluster_scope: &ClusterScope,
+    cluster_scope: &ClusterScope<'_>,
     identity: &VmIdentity,
     user_assigned_client_id: Option<&str>,
 ) -> Result<Vec<u8>, ReconcileError> {

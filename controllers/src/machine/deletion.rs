@@ -36,9 +36,8 @@ impl Deletion {
     /// Ends the pass until all is gone.
     pub async fn advance(
         &mut self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, AzureMachine>,
-        cluster_scope: &ClusterScope,
+        cluster_scope: &ClusterScope<'_>,
         reconciler: &Reconciler<'_>,
     ) -> Result<(), ReconcileError> {
         self.all_is_gone.wait(reason::DELETING)?;
@@ -58,7 +57,7 @@ impl Deletion {
         }
         self.look_for_vm(writer, &named, reconciler, &mut record).await?;
         if self.has_seen_vm {
-            await_machine(ctx, &object)?;
+            await_machine(writer.ctx, &object)?;
         }
 
         let (mut resources, mut disks) =
@@ -81,7 +80,7 @@ impl Deletion {
         if !self.vm_is_foreign {
             let groups = cluster_scope.resource_groups(&resources.scope.group);
             let roles = Roles { identity: &object.spec.identity, groups, reconciler };
-            return roles.reconcile(ctx, writer, &mut self.role, RoleChange::Revoke, &mut record).await;
+            return roles.reconcile(writer, &mut self.role, RoleChange::Revoke, &mut record).await;
         }
         if has_existed(writer) {
             let note = format!("{} stays in Azure, as its tags name another owner", named.vm(None).id().short());

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use super::entry;
 use crate::capi::Machine;
 use crate::node_profile::{NodeRequest, ProfileResolver};
-use crate::runtime::{ReconcileContext, ReconcileError};
+use crate::runtime::ReconcileError;
 use crate::scope::ClusterScope;
 
 /// Every location offers this many.
@@ -20,8 +20,7 @@ const MIN_FAULT_DOMAINS: u32 = 2;
 
 /// Checks the spec, and records all that deletion will need.
 pub async fn desired(
-    ctx: &ReconcileContext<'_>,
-    cluster_scope: &ClusterScope,
+    cluster_scope: &ClusterScope<'_>,
     object: &AzureMachine,
     machine: &Machine,
     scope: ResourceScope,
@@ -44,13 +43,13 @@ pub async fn desired(
         zones_field: zones_field.unwrap_or("Machine spec.failureDomain"),
         checks_size: spec.provider_id.is_empty(),
     };
-    let mut profile = profiles.resolve(ctx, cluster_scope, &request, record).await?;
-    let catalogue = cluster_scope.catalogue(ctx).await?;
+    let mut profile = profiles.resolve(cluster_scope, &request, record).await?;
+    let catalogue = cluster_scope.catalogue().await?;
     if spec.provider_id.is_empty() {
-        let (vm, image) = (&profile.vm, cluster_scope.image(ctx, profile.vm.image.as_ref()).await);
+        let (vm, image) = (&profile.vm, cluster_scope.image(profile.vm.image.as_ref()).await);
         let mut problems = validation::new_vm("spec", vm);
         problems.extend(boot::check(catalogue.find(&vm.vm_size), &image, vm, "spec"));
-        problems.extend(profiles.subnets.check_unlisted(ctx, cluster_scope, &profile, "spec").await);
+        problems.extend(profiles.subnets.check_unlisted(cluster_scope, &profile, "spec").await);
         problems.into_result()?;
     }
     if spec.disable_extension_operations == Some(true) && profile.vm.wants_bootstrap_extension() {
@@ -110,7 +109,7 @@ pub async fn desired(
 
 /// Describes the machine for its deletion, which needs neither the Machine, the bootstrap data, the size nor a valid spec.
 pub fn recorded(
-    cluster_scope: &ClusterScope,
+    cluster_scope: &ClusterScope<'_>,
     object: &AzureMachine,
     scope: ResourceScope,
     record: &Record,
@@ -139,7 +138,7 @@ fn role(object: &AzureMachine) -> MachineRole {
     if is_control_plane { MachineRole::ControlPlane } else { MachineRole::Worker }
 }
 
-fn ssh_access(cluster_scope: &ClusterScope, scope: &ResourceScope, role: MachineRole) -> Option<SshAccess> {
+fn ssh_access(cluster_scope: &ClusterScope<'_>, scope: &ResourceScope, role: MachineRole) -> Option<SshAccess> {
     let balancer = cluster_scope.resolved.spec.network_spec.api_server_lb.as_ref()?;
     let is_public = balancer.type_ == "Public";
     let frontend = balancer.frontend_ips.iter().find(|frontend| !is_public || frontend.public_ip.is_some())?;
@@ -150,7 +149,7 @@ fn ssh_access(cluster_scope: &ClusterScope, scope: &ResourceScope, role: Machine
     })
 }
 
-fn availability_set_name(cluster_scope: &ClusterScope, machine: &Machine, role: MachineRole) -> Option<String> {
+fn availability_set_name(cluster_scope: &ClusterScope<'_>, machine: &Machine, role: MachineRole) -> Option<String> {
     let labels = machine.labels();
     let siblings = match role {
         MachineRole::ControlPlane => "control-plane",
@@ -159,7 +158,11 @@ fn availability_set_name(cluster_scope: &ClusterScope, machine: &Machine, role: 
     Some(defaults::availability_set_name(&cluster_scope.cluster.name_any(), siblings))
 }
 
-fn availability_set(cluster_scope: &ClusterScope, scope: &ResourceScope, record: &Record) -> Option<AvailabilitySet> {
+fn availability_set(
+    cluster_scope: &ClusterScope<'_>,
+    scope: &ResourceScope,
+    record: &Record,
+) -> Option<AvailabilitySet> {
     Some(AvailabilitySet {
         scope: ResourceScope { tags: cluster_scope.cluster_tags(), ..scope.clone() },
         name: record.get(entry::AVAILABILITY_SET)?.to_owned(),

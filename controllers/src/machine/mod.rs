@@ -26,7 +26,7 @@ use crate::node_profile::ProfileResolver;
 use crate::recent::Recent;
 use crate::roles::Roles;
 use crate::runtime::worker::Controller;
-use crate::runtime::{ObjectWriter, ReconcileContext, ReconcileError};
+use crate::runtime::{ObjectWriter, ReconcileError};
 use crate::scope::{self, ClusterScope};
 use crate::{abandon, credentials_hold};
 
@@ -59,28 +59,24 @@ pub struct MachineController {
 impl Controller for MachineController {
     type Kind = AzureMachine;
 
-    async fn reconcile(
-        &mut self,
-        ctx: &ReconcileContext<'_>,
-        writer: &mut ObjectWriter<'_, AzureMachine>,
-    ) -> Result<Duration, ReconcileError> {
+    async fn reconcile(&mut self, writer: &mut ObjectWriter<'_, AzureMachine>) -> Result<Duration, ReconcileError> {
         if writer.is_deleting() && !writer.has_finalizer() {
             return writer.remove_finalizer().await.map(|()| Duration::ZERO);
         }
         writer.restore_metadata().await?;
-        if abandon::is_asked(ctx, writer)? {
-            return abandon::leave_resources(ctx, writer, &writer.record().unwrap_or_default())
+        if abandon::is_asked(writer)? {
+            return abandon::leave_resources(writer, &writer.record().unwrap_or_default())
                 .await
                 .map(|()| Duration::ZERO);
         }
         let cluster_scope =
-            ClusterScope::of(ctx, writer.object.clone().as_ref()).await?.hiding_secrets_of(&writer.object.spec);
+            ClusterScope::of(writer.ctx, writer.object.clone().as_ref()).await?.hiding_secrets_of(&writer.object.spec);
         let operations = Operations::new(writer.status.long_running_operation_states.clone());
-        let reconciler = Reconciler { arm: &cluster_scope.session.arm, operations: &operations, now: ctx.now };
+        let reconciler = Reconciler { arm: &cluster_scope.session.arm, operations: &operations, now: writer.ctx.now };
         let outcome = if writer.is_deleting() {
-            self.delete(ctx, writer, &cluster_scope, &reconciler).await
+            self.delete(writer, &cluster_scope, &reconciler).await
         } else {
-            self.provision(ctx, writer, &cluster_scope, &reconciler).await
+            self.provision(writer, &cluster_scope, &reconciler).await
         };
         writer.status.long_running_operation_states = operations.to_vec();
         outcome.map(|()| self.reconciled.time_left())
@@ -95,13 +91,12 @@ fn has_existed(writer: &ObjectWriter<'_, AzureMachine>) -> bool {
 impl MachineController {
     async fn delete(
         &mut self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, AzureMachine>,
-        cluster_scope: &ClusterScope,
+        cluster_scope: &ClusterScope<'_>,
         reconciler: &Reconciler<'_>,
     ) -> Result<(), ReconcileError> {
-        self.deletion.advance(ctx, writer, cluster_scope, reconciler).await?;
-        credentials_hold::remove_finalizers(ctx, writer, &writer.record()?).await
+        self.deletion.advance(writer, cluster_scope, reconciler).await?;
+        credentials_hold::remove_finalizers(writer, &writer.record()?).await
     }
 
     /// Refuses a machine whose VM is someone else's before any write, and makes a restored one whole again.
@@ -130,9 +125,8 @@ impl MachineController {
     /// A machine that has no VM can take any edit: the little that was made for it is removed, and it starts again.
     async fn start_again(
         &mut self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, AzureMachine>,
-        cluster_scope: &ClusterScope,
+        cluster_scope: &ClusterScope<'_>,
         named: &MachineResources,
         reconciler: &Reconciler<'_>,
     ) -> Result<(), ReconcileError> {
@@ -140,7 +134,7 @@ impl MachineController {
         if has_existed(writer) || is_writing || named.vm(None).read(reconciler.arm).await?.is_some() {
             return Ok(());
         }
-        self.deletion.advance(ctx, writer, cluster_scope, reconciler).await?;
+        self.deletion.advance(writer, cluster_scope, reconciler).await?;
         let mut record = writer.record()?;
         validation::unfix_machine(&mut record);
         record.retain(|name| {
@@ -155,11 +149,11 @@ impl MachineController {
 
     async fn provision(
         &mut self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, AzureMachine>,
-        cluster_scope: &ClusterScope,
+        cluster_scope: &ClusterScope<'_>,
         reconciler: &Reconciler<'_>,
     ) -> Result<(), ReconcileError> {
+        let ctx = writer.ctx;
         let object = writer.object.clone();
         let machine = scope::owner(ctx, &ctx.manager.machines, object.as_ref())?;
         let (mut record, mut managed) = (writer.record()?, ManagedEntries::default());
@@ -172,10 +166,10 @@ impl MachineController {
         self.claim(writer, &named, reconciler.arm, &record).await?;
         let object = writer.object.clone();
         let described =
-            describe::desired(ctx, cluster_scope, &object, &machine, scope, &mut self.profiles, &mut record).await;
+            describe::desired(cluster_scope, &object, &machine, scope, &mut self.profiles, &mut record).await;
         if matches!(&described, Err(ReconcileError::Refused(problems)) if problems.reason() == reason::IMMUTABLE_FIELD)
         {
-            self.start_again(ctx, writer, cluster_scope, &named, reconciler).await?;
+            self.start_again(writer, cluster_scope, &named, reconciler).await?;
         }
         let mut resources = described?;
         self.deletion = Deletion::default();
@@ -186,7 +180,7 @@ impl MachineController {
         }
         writer.set_spec_accepted(validation::unused_in_machine(&object.spec, &cluster_scope.resolved).into_result());
         if !object.annotations().contains_key(keys::CLONED_FROM_NAME) {
-            self.azure_json.ensure(ctx, cluster_scope, object.as_ref(), &object.spec.identity).await?;
+            self.azure_json.ensure(cluster_scope, object.as_ref(), &object.spec.identity).await?;
         }
 
         let mut bootstrap = None;
@@ -194,7 +188,7 @@ impl MachineController {
             cluster_scope.require_infrastructure()?;
             bootstrap = Some(scope::bootstrap_data(ctx, &machine.spec.bootstrap.data_secret_name).await?);
         }
-        cluster_scope.secure(ctx, writer, &mut record).await?;
+        cluster_scope.secure(writer, &mut record).await?;
         if object.spec.provisioning == Some(Provisioning::Deployment)
             && record.get(entry::DEPLOYMENT) != Some("complete")
         {
@@ -215,7 +209,7 @@ impl MachineController {
             let groups = cluster_scope.resource_groups(&resources.scope.group);
             let roles = Roles { identity: &object.spec.identity, groups, reconciler };
             let grant = RoleChange::Grant { principal: self.principal_of(vm)?, role: roles.digest() };
-            roles.reconcile(ctx, writer, &mut self.role, grant, &mut record).await?;
+            roles.reconcile(writer, &mut self.role, grant, &mut record).await?;
         }
         managed.settle(&mut record);
         writer.ensure_finalizer(&record).await?;

@@ -60,7 +60,7 @@ impl Desired {
         candidates: &mut CandidateCache,
         live: Option<&LiveSet>,
     ) -> Result<Model, ReconcileError> {
-        let (ctx, cluster_scope, name, spec) = (pool.ctx, pool.cluster_scope, pool.object.name_any(), &inputs.spec);
+        let (cluster_scope, name, spec) = (pool.cluster_scope, pool.object.name_any(), &inputs.spec);
         let mut problems = validation::pool_replicas(machine_pool.spec.replicas);
         problems.extend(validation::pool(&name, spec, &cluster_scope.resolved));
         problems.into_result()?;
@@ -72,7 +72,7 @@ impl Desired {
             is_placed: pool.set.placed,
             bootstrap_secret: machine_pool.bootstrap_secret(),
             cluster: &cluster_scope.resolved,
-            catalogue: cluster_scope.catalogue(ctx).await?,
+            catalogue: cluster_scope.catalogue().await?,
             set: set.as_ref(),
         };
         live.inspect(|live| capz::inherit_default_image(&pool.object, &inputs.version, live, &mut self.record));
@@ -87,13 +87,13 @@ impl Desired {
             // With placement, a size that fails the checks is only passed over.
             checks_size: !pool.set.placed,
         };
-        let profile = profiles.resolve(ctx, cluster_scope, &node, &mut self.record).await?;
-        profiles.subnets.check_unlisted(ctx, cluster_scope, &profile, node.kind.path()).await.into_result()?;
+        let profile = profiles.resolve(cluster_scope, &node, &mut self.record).await?;
+        profiles.subnets.check_unlisted(cluster_scope, &profile, node.kind.path()).await.into_result()?;
         let backend_pools: Vec<String> = profile.backend_pools.iter().map(|id| id.to_string().to_lowercase()).collect();
         let lookups = Lookups {
             vm: profile.vm.clone(),
             outbound: backend_pools.first().map(String::as_str),
-            image: cluster_scope.image(ctx, profile.vm.image.as_ref()).await,
+            image: cluster_scope.image(profile.vm.image.as_ref()).await,
             prices: pool.prices(&profile.vm).await,
         };
         let draft = request.draft(lookups, candidates, &mut self.record)?;

@@ -134,7 +134,7 @@ impl Environment for PoolEnvironment<'_, '_> {
             Commit::Finalizer => self.writer.ensure_finalizer(&self.unresolved.record).await,
             Commit::Record => {
                 plan.history.store_in(&mut self.desired.record);
-                self.pool.cluster_scope.secure(self.pool.ctx, self.writer, &mut self.desired.record).await
+                self.pool.cluster_scope.secure(self.writer, &mut self.desired.record).await
             }
         }
     }

@@ -49,7 +49,7 @@ pub struct PoolController {
 /// The pool as a pass finds it, and the handles on its resources. Nothing here changes during the pass.
 struct Pool<'a> {
     ctx: &'a ReconcileContext<'a>,
-    cluster_scope: &'a ClusterScope,
+    cluster_scope: &'a ClusterScope<'a>,
     object: Arc<AzureMachinePool>,
     /// Its owner, which may refer to another pool by now. `None` only while the pool is being deleted.
     machine_pool: Option<Arc<MachinePool>>,
@@ -65,21 +65,18 @@ impl Controller for PoolController {
         DEBOUNCE_PER_INSTANCE * self.memory.as_ref().map_or(0, |memory| memory.inventory().instances.len() as u32)
     }
 
-    async fn reconcile(
-        &mut self,
-        ctx: &ReconcileContext<'_>,
-        writer: &mut ObjectWriter<'_, AzureMachinePool>,
-    ) -> Result<Duration, ReconcileError> {
+    async fn reconcile(&mut self, writer: &mut ObjectWriter<'_, AzureMachinePool>) -> Result<Duration, ReconcileError> {
+        let ctx = writer.ctx;
         if writer.is_deleting() && !writer.has_finalizer() {
             return writer.remove_finalizer().await.map(|()| Duration::ZERO);
         }
         writer.restore_metadata().await?;
-        if abandon::is_asked(ctx, writer)? {
+        if abandon::is_asked(writer)? {
             let label = keys::label_value(&writer.object.name_any());
             for pool_machine in ctx.labelled(&ctx.manager.pool_machines, &label, true).await? {
                 crate::pool_machine::delete(ctx.manager, &pool_machine).await?;
             }
-            return abandon::leave_resources(ctx, writer, &writer.record().unwrap_or_default())
+            return abandon::leave_resources(writer, &writer.record().unwrap_or_default())
                 .await
                 .map(|()| Duration::ZERO);
         }
@@ -162,7 +159,7 @@ async fn converge(
         env.writer.event(EventType::Warning, reason::RESOURCES_LEFT, &note).await;
     }
     if pass.is_finished {
-        credentials_hold::remove_finalizers(env.pool.ctx, env.writer, &env.desired.record).await?;
+        credentials_hold::remove_finalizers(env.writer, &env.desired.record).await?;
         return Ok(Duration::ZERO);
     }
     let (report, retry_after) = (pass.report(memory), pass.requeue_after);

@@ -104,9 +104,7 @@ impl Resolver {
     ) -> Desired {
         let model = desired.resolve(pool, machine_pool, inputs, &mut self.profiles, &mut self.candidates, live).await;
         let secret = match model::gets_azure_json(model.is_ok(), existing_set(live).as_ref()) {
-            true => {
-                self.azure_json.ensure(pool.ctx, pool.cluster_scope, pool.object.as_ref(), &inputs.spec.identity).await
-            }
+            true => self.azure_json.ensure(pool.cluster_scope, pool.object.as_ref(), &inputs.spec.identity).await,
             false => Ok(()),
         };
         Desired { model: model.and_then(|model| secret.map(|()| model)), ..desired }

@@ -26,7 +26,7 @@ impl Desired {
         writer.status.node = self.offerings.as_ref().map(|offerings| offerings.node_shape()).unwrap_or_default();
         // Only a warning, since a route may also come from a gateway or a Service's load balancer.
         let subnet = model.profile.vm.network_interfaces.first().map_or("", |primary| &primary.subnet_name);
-        let is_cut_off = subnets.is_cut_off(pool.ctx, pool.cluster_scope, subnet, model.flexible).await;
+        let is_cut_off = subnets.is_cut_off(pool.cluster_scope, subnet, model.flexible).await;
         let warning = is_cut_off.then(|| {
             let message = validation::no_outbound_access(subnet);
             Condition::new(conditions::OUTBOUND_ACCESS, false, reason::NO_OUTBOUND_ACCESS, &message)

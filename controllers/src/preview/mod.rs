@@ -43,6 +43,7 @@ pub struct Outcome {
     pub kubernetes_writes: Vec<KubernetesWrite>,
 }
 
+#[derive(Default)]
 pub struct ObjectOutcome {
     pub kind: String,
     pub namespace: String,

@@ -128,11 +128,7 @@ impl Preview {
                     name,
                     paused: paused.iter().any(pauses_it),
                     cluster: cluster.map(|(_, name)| name).unwrap_or_default(),
-                    azure_writes: Vec::new(),
-                    rollout: None,
-                    conditions: Vec::new(),
-                    unfinished: None,
-                    events: Vec::new(),
+                    ..ObjectOutcome::default()
                 },
             });
         }
@@ -210,10 +206,9 @@ impl Preview {
             // A worker leaves an object that it cannot read alone, as if it were settled.
             Some(Ok(_)) => outcome.events.iter().find(|(reason, _)| reason == reason::INVALID_SPEC).cloned(),
             None => None,
-            Some(Err(
-                ReconcileError::Waiting { reason, message, .. }
-                | ReconcileError::AzureIsWorking { reason, message, .. },
-            )) if PAST_ITS_WRITES.contains(&reason.as_str()) && !is_cut_short => {
+            Some(Err(ReconcileError::Waiting { reason, message, .. }))
+                if PAST_ITS_WRITES.contains(&reason.as_str()) && !is_cut_short =>
+            {
                 is_at_work.then(|| (reason::PROVISIONING.to_owned(), message))
             }
             Some(Err(error)) => Some(match error.describe() {
@@ -233,9 +228,8 @@ impl Runner {
     /// A dry-run write ends at once, so such a wait is for an operation that really runs.
     fn waits_for_azure(&self) -> bool {
         match &self.ending {
-            Some(Err(ReconcileError::AzureIsWorking { .. })) => true,
-            Some(Err(ReconcileError::Waiting { reason, .. })) => {
-                [reason::PROVISIONING, reason::DELETING].contains(&reason.as_str())
+            Some(Err(ReconcileError::Waiting { reason, waits_for_azure, .. })) => {
+                *waits_for_azure || [reason::PROVISIONING, reason::DELETING].contains(&reason.as_str())
             }
             Some(Err(ReconcileError::Azure(error) | ReconcileError::AzureUntil { error, .. })) => {
                 error.class.is_retriable()

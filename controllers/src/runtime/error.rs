@@ -20,12 +20,8 @@ pub enum ReconcileError {
         reason: String,
         message: String,
         retry_after: Option<Duration>,
-    },
-    /// An operation is running, and is to be polled after this long.
-    AzureIsWorking {
-        reason: String,
-        message: String,
-        retry_after: Duration,
+        /// An operation is running, and is to be polled after that time.
+        waits_for_azure: bool,
     },
     Refused(Problems),
     Azure(Error),
@@ -43,7 +39,7 @@ pub enum ReconcileError {
 
 impl ReconcileError {
     pub fn waiting(reason: &str, message: impl Into<String>) -> Self {
-        Self::Waiting { reason: reason.to_owned(), message: message.into(), retry_after: None }
+        Self::Waiting { reason: reason.to_owned(), message: message.into(), retry_after: None, waits_for_azure: false }
     }
 
     pub fn unless_provisioned(waiting: Option<Waiting>) -> Result<(), Self> {
@@ -58,23 +54,18 @@ impl ReconcileError {
     pub fn unless_done(waiting: Option<Waiting>, reason: &str, doing: &str) -> Result<(), Self> {
         let Some(Waiting { on, retry_after }) = waiting else { return Ok(()) };
         let message = format!("Azure is {doing} {}", on.join(", "));
-        Err(Self::AzureIsWorking { reason: reason.to_owned(), message, retry_after })
+        Err(Self::Waiting { reason: reason.to_owned(), message, retry_after: Some(retry_after), waits_for_azure: true })
     }
 
     pub fn in_progress(Progress { reason, message, waits_for_azure }: Progress, retry_after: Duration) -> Self {
-        match waits_for_azure {
-            true => Self::AzureIsWorking { reason, message, retry_after },
-            false => Self::Waiting { reason, message, retry_after: Some(retry_after) },
-        }
+        Self::Waiting { reason, message, retry_after: Some(retry_after), waits_for_azure }
     }
 
     /// Brings a retry forward, for other work that is due sooner.
     #[must_use]
     pub fn no_later_than(mut self, limit: Duration) -> Self {
         match &mut self {
-            Self::AzureUntil { retry_after, .. } | Self::AzureIsWorking { retry_after, .. } => {
-                *retry_after = limit.min(*retry_after);
-            }
+            Self::AzureUntil { retry_after, .. } => *retry_after = limit.min(*retry_after),
             Self::Refused(problems) => {
                 return Self::waiting(problems.reason(), problems.to_string()).no_later_than(limit);
             }
@@ -101,9 +92,7 @@ impl ReconcileError {
     pub fn describe(&self) -> Option<(&str, String)> {
         match self {
             Self::Paused(_) | Self::Stale(_) | Self::Requeue => None,
-            Self::Waiting { reason, message, .. } | Self::AzureIsWorking { reason, message, .. } => {
-                Some((reason, message.clone()))
-            }
+            Self::Waiting { reason, message, .. } => Some((reason, message.clone())),
             Self::Refused(problems) => Some((problems.reason(), problems.to_string())),
             Self::Azure(error) | Self::AzureUntil { error, .. } => Some((&error.code, error.to_string())),
             Self::Kubernetes(message) => Some((reason::KUBERNETES_ERROR, message.clone())),

@@ -52,7 +52,6 @@ pub trait Controller: Default + Send + 'static {
     /// `Ok` means settled, and says when to compare with Azure again.
     fn reconcile(
         &mut self,
-        ctx: &ReconcileContext<'_>,
         writer: &mut ObjectWriter<'_, Self::Kind>,
     ) -> impl Future<Output = Result<Duration, ReconcileError>> + Send;
 }
@@ -185,7 +184,7 @@ impl<C: Controller> Worker<C> {
             crate::metrics::count_pass(&C::Kind::kind(&()), error, started.elapsed());
             self.cluster_passes.count(error);
         };
-        let outcome = timeout(PASS_DEADLINE, self.controller.reconcile(&ctx, &mut writer)).await;
+        let outcome = timeout(PASS_DEADLINE, self.controller.reconcile(&mut writer)).await;
         // Anything may happen in Azure during a pause, and a pass that was cut off may have left its memory half written.
         if matches!(outcome, Ok(Err(ReconcileError::Paused(_))) | Err(_)) {
             *self.controller = C::default();
@@ -247,9 +246,7 @@ impl<C: Controller> Worker<C> {
                 None
             }
             Err(ReconcileError::Requeue) => return (Duration::ZERO, Duration::ZERO),
-            Err(
-                ReconcileError::AzureUntil { retry_after, .. } | ReconcileError::AzureIsWorking { retry_after, .. },
-            ) => return (MIN_PAUSE, *retry_after),
+            Err(ReconcileError::AzureUntil { retry_after, .. }) => return (MIN_PAUSE, *retry_after),
             Err(ReconcileError::Azure(error)) => Some(error),
             Err(ReconcileError::Kubernetes(message)) => {
                 tracing::warn!("{message}");

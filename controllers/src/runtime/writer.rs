@@ -80,7 +80,7 @@ recorded!(AzureMachine, MACHINE_FINALIZER);
 recorded!(AzureMachinePool, POOL_FINALIZER);
 
 pub struct ObjectWriter<'a, K: Reported> {
-    ctx: &'a ReconcileContext<'a>,
+    pub ctx: &'a ReconcileContext<'a>,
     /// As last read or written.
     pub object: Arc<K>,
     /// Written when the pass ends, however it ends.

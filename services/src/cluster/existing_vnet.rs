@@ -29,13 +29,9 @@ pub struct ExistingVnet {
 
 impl ExistingVnet {
     pub(super) fn subnet(&self, name: &str) -> Option<&Value> {
-        subnet_of(self.borrowed.as_ref()?, name)
+        let subnets = self.borrowed.as_ref()?.items("/properties/subnets");
+        subnets.iter().find(|subnet| subnet["name"].as_str().is_some_and(|found| found.eq_ignore_ascii_case(name)))
     }
-}
-
-fn subnet_of<'a>(vnet: &'a Resource, name: &str) -> Option<&'a Value> {
-    let subnets = vnet.items("/properties/subnets");
-    subnets.iter().find(|subnet| subnet["name"].as_str().is_some_and(|found| found.eq_ignore_ascii_case(name)))
 }
 
 impl ClusterNetwork<'_> {

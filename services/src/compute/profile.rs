@@ -40,7 +40,7 @@ impl BootstrapData {
 }
 
 /// What a node is made of, with defaults resolved.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeProfile {
     pub vm: VmSpec,
     pub identity: VmIdentity,
@@ -55,14 +55,7 @@ pub struct NodeProfile {
 
 impl NodeProfile {
     pub fn new(vm: VmSpec, vnet: ResourceId) -> Self {
-        Self {
-            vm,
-            vnet,
-            identity: VmIdentity::default(),
-            arm64: false,
-            ipv6_subnets: Vec::new(),
-            backend_pools: Vec::new(),
-        }
+        Self { vm, vnet, ..Self::default() }
     }
 
     /// The resource IDs of the user-assigned identities, and `SystemAssigned` if the node has such an identity.

@@ -4,6 +4,7 @@ use capvmss_api::market::Reservation;
 use serde::Deserialize;
 
 use super::API_VERSION;
+use super::reply::Reference;
 use crate::arm::{Arm, Error, ResourceId, State};
 
 #[derive(Default, Deserialize)]
@@ -49,12 +50,6 @@ struct Utilization {
     /// What Azure has really set aside, which can be less than was asked for.
     current_capacity: Option<u32>,
     virtual_machines_allocated: Vec<Reference>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Reference {
-    id: String,
 }
 
 pub async fn read(arm: &Arm, group: &str) -> Result<Vec<Reservation>, Error> {

@@ -13,7 +13,7 @@ pub struct Assumption {
     /// `None` where the provider behaves the same either way.
     pub doubt: Option<Doubt>,
     pub vms: Vms,
-    probe: for<'a> fn(&'a Lab<'a>) -> LocalBoxFuture<'a, Finding>,
+    pub probe: for<'a> fn(&'a Lab<'a>) -> LocalBoxFuture<'a, Finding>,
 }
 
 /// An answer that changes what users get.
@@ -27,12 +27,6 @@ pub struct Doubt {
 
 /// Yes or no, or why the probe could not tell.
 pub type Finding = Result<bool, Error>;
-
-impl Assumption {
-    pub async fn probe(&self, lab: &Lab<'_>) -> Finding {
-        (self.probe)(lab).await
-    }
-}
 
 const fn limits(answer: bool, consequence: &'static str) -> Option<Doubt> {
     Some(Doubt { answer, consequence, is_serious: false })

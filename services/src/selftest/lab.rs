@@ -13,7 +13,7 @@ use super::network::{self, NODE_SUBNET};
 use super::test_set::{SetKind, TestSet};
 use crate::arm::{Arm, Class, Error, Method, Poll, Request, Resource, ResourceId, ResumeToken, State};
 use crate::compute::{BootstrapData, NodeProfile};
-use crate::graph::{Finished, Graph};
+use crate::graph::{Finished, Waiting};
 use crate::machine::{MachineResources, MachineRole};
 use crate::ownership::Proof;
 use crate::reconciler::{BUSY_INTERVAL, Operations, Progress, Reconciler, Service, tagged_body};
@@ -138,7 +138,9 @@ impl<'a> Lab<'a> {
     }
 
     pub(super) async fn make_machine(&self, machine: &MachineResources) -> Result<(), Error> {
-        self.make_all(&machine.graph(Some(&boot_data(0)?))).await
+        let bootstrap = boot_data(0)?;
+        let (graph, mut finished) = (machine.graph(Some(&bootstrap)), Finished::new());
+        self.drive(async || graph.reconcile(&self.reconciler(), &mut finished).await).await
     }
 
     pub(super) async fn make_nics(&self, machine: &MachineResources) -> Result<(), Error> {
@@ -153,15 +155,9 @@ impl<'a> Lab<'a> {
         self.drive(async || match graph.delete(&self.reconciler(), &mut finished).await {
             // Azure keeps the NIC of a VM that it has refused for three minutes. It is free, and goes with the group.
             Err(error) if error.code == NIC_IS_RESERVED => Ok(None),
-            outcome => Ok(outcome?.map(|waiting| waiting.retry_after)),
+            outcome => outcome,
         })
         .await
-    }
-
-    async fn make_all(&self, graph: &Graph<'_>) -> Result<(), Error> {
-        let mut finished = Finished::new();
-        self.drive(async || Ok(graph.reconcile(&self.reconciler(), &mut finished).await?.map(|it| it.retry_after)))
-            .await
     }
 
     pub(super) async fn make(&self, service: &impl Service) -> Result<Resource, Error> {
@@ -175,9 +171,9 @@ impl<'a> Lab<'a> {
     /// Repeats a pass for as long as it asks for a wait.
     pub(super) async fn drive(
         &self,
-        mut pass: impl AsyncFnMut() -> Result<Option<Duration>, Error>,
+        mut pass: impl AsyncFnMut() -> Result<Option<Waiting>, Error>,
     ) -> Result<(), Error> {
-        let pending = |retry_after| Progress::Pending { retry_after };
+        let pending = |Waiting { retry_after, .. }| Progress::Pending { retry_after };
         self.finish(async || Ok(pass().await?.map_or(Progress::Done(()), pending))).await
     }
 

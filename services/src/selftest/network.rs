@@ -39,5 +39,5 @@ pub async fn make(lab: &Lab<'_>) -> Result<(), Error> {
     let plan =
         ClusterNetwork { scope, cluster: &cluster, zones: &zones }.plan(&mut record, &mut ManagedEntries::default());
     let mut work = Work::default();
-    lab.drive(async || Ok(plan.carry_out(&lab.reconciler(), &mut work).await?.map(|it| it.retry_after))).await
+    lab.drive(async || plan.carry_out(&lab.reconciler(), &mut work).await).await
 }

@@ -30,15 +30,7 @@ impl<'a> TestSet<'a> {
             profile: lab.profile(&lab.environment.size, lab.environment.image.clone()),
             revision: "first".to_owned(),
             flexible: kind != SetKind::Uniform,
-            zones: Vec::new(),
-            zone_balance: None,
-            fault_domains: None,
-            terminate_notice_minutes: None,
-            capacity_reservation: String::new(),
-            disk_controllers: Vec::new(),
-            dropped_extensions: Default::default(),
-            dropped_identities: Default::default(),
-            dropped_backend_pools: Default::default(),
+            ..Model::default()
         };
         Self { lab, name, kind, model }
     }

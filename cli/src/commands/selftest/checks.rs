@@ -66,7 +66,7 @@ pub async fn run_all(lab: &Lab<'_>, checks: &[Check], journal: &Journal) {
 async fn probe(lab: &Lab<'_>, assumption: &Assumption, journal: &Journal) {
     journal.begin(assumption.name);
     let question = assumption.question;
-    let answer = match assumption.probe(lab).await {
+    let answer = match (assumption.probe)(lab).await {
         Ok(answer) => answer,
         Err(error) => return journal.end(Verdict::Unknown, None, &format!("{question} {error}")),
     };

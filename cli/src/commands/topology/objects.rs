@@ -37,10 +37,9 @@ pub fn resolve<'a>(
     let mut maker = Maker { cluster, class, template, names, budget, variables, made: Vec::new() };
     maker.infrastructure()?;
     maker.control_plane()?;
-    for (list, is_pool) in [("machineDeployments", false), ("machinePools", true)] {
+    for list in ["machineDeployments", "machinePools"] {
         for (index, workers) in items(&cluster["spec"]["topology"]["workers"][list]).iter().enumerate() {
-            let classes = items(&class["spec"]["workers"][list]);
-            maker.workers(workers, &format!("spec.topology.workers.{list}[{index}]"), classes, is_pool)?;
+            maker.workers(workers, &format!("spec.topology.workers.{list}[{index}]"), list)?;
         }
     }
     Ok(maker.made)
@@ -109,13 +108,8 @@ impl<'a> Maker<'a> {
     }
 
     /// `own` is an item of the Cluster's list of workers, at `field`.
-    fn workers(
-        &mut self,
-        own: &'a Value,
-        field: &str,
-        classes: &'a [Value],
-        is_pool: bool,
-    ) -> Result<(), Vec<Failure>> {
+    fn workers(&mut self, own: &'a Value, field: &str, list: &str) -> Result<(), Vec<Failure>> {
+        let (classes, is_pool) = (items(&self.class["spec"]["workers"][list]), list == "machinePools");
         let (topology_name, class_name) = (text(&own["name"]), text(&own["class"]));
         let Some(class) = classes.iter().find(|class| class["class"] == class_name) else {
             let meant = nearest(class_name, classes.iter().map(|class| text(&class["class"])));
@@ -123,13 +117,10 @@ impl<'a> Maker<'a> {
             let message = format!("the ClusterClass has no such class of workers; {remedy}");
             return Err(vec![Failure::mistake(Origin::Cluster(format!("{field}.class")), message)]);
         };
+        let part_name = shortened(topology_name).into_owned();
         let (kind, builtin, part) = match is_pool {
-            true => ("MachinePool", "machinePool", Part::MachinePool(shortened(topology_name).into_owned())),
-            false => (
-                "MachineDeployment",
-                "machineDeployment",
-                Part::MachineDeployment(shortened(topology_name).into_owned()),
-            ),
+            true => ("MachinePool", "machinePool", Part::MachinePool(part_name)),
+            false => ("MachineDeployment", "machineDeployment", Part::MachineDeployment(part_name)),
         };
         let (template, version) = (worker_template(class), &self.cluster["spec"]["topology"]["version"]);
         let name = self.name(&part, Role::Holder, first_set([&class["naming"], &class["namingStrategy"]]));

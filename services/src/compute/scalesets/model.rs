@@ -11,7 +11,7 @@ use crate::compute::models::{self, *};
 use crate::compute::vm_parts::{self, ADMIN_USER};
 use crate::compute::{BootstrapData, NodeProfile, sub_resource};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Model {
     pub profile: NodeProfile,
     pub revision: String,
