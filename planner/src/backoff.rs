@@ -42,6 +42,11 @@ impl Backoff {
         self.last.as_ref().map(|(_, until)| *until).filter(|until| now < *until && !self.is_forgiven)
     }
 
+    /// When to repeat a call that has failed. That is `now` once the wait is over.
+    pub fn retry_at(&self, now: Timestamp) -> Option<Timestamp> {
+        self.error().map(|_| self.waits_until(now).unwrap_or(now))
+    }
+
     pub fn error(&self) -> Option<&Error> {
         self.last.as_ref().map(|(error, _)| error.as_ref()).filter(|_| !self.is_forgiven)
     }

@@ -52,7 +52,7 @@ impl RoleSync {
 
     /// When to go on with the change. `None` once it is done.
     pub fn retry_at(&self, now: Timestamp) -> Option<Timestamp> {
-        self.poll_at.or(self.error().map(|_| self.backoff.waits_until(now).unwrap_or(now)))
+        self.poll_at.or(self.backoff.retry_at(now))
     }
 
     pub fn error(&self) -> Option<&Error> {

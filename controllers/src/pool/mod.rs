@@ -88,10 +88,6 @@ impl Controller for PoolController {
         if let Some(paused) = machine_pool.as_ref().filter(|it| capi::is_paused(it.as_ref())) {
             return Err(ReconcileError::Paused(format!("MachinePool {}", paused.name_any())));
         }
-        if machine_pool.as_ref().is_some_and(|pool| pool.is_scaled_outside()) {
-            // An external autoscaler's new Nodes take no Pods until we list them, so never defer this refresh.
-            ctx.defer_resync_to(None);
-        }
         let session = &cluster_scope.session;
         let memory =
             self.memory.get_or_insert_with(|| Memory::resume(&writer.status.clocks.clone().unwrap_or_default()));
@@ -153,6 +149,9 @@ async fn converge(
     operations.retain(|it| !owned::is_service(&it.service_name) || memory.is_sweeping(&it.name));
     if let Some(rollouts) = &env.pool.ctx.manager.rollouts {
         rollouts.note(env.pool.ctx.namespace, &pass.input, memory);
+    }
+    if !pass.may_defer_resync() {
+        env.pool.ctx.defer_resync_to(None);
     }
     if pass.leaves_set {
         let note = format!("{} stays in Azure, as its tags name another owner", env.pool.set.id().short());

@@ -71,7 +71,6 @@ pub fn plan(input: &Input, memory: &Memory) -> Plan {
     }
     planner.report_health();
     planner.report_placement();
-    planner.sync_role();
     planner.finish()
 }
 
@@ -128,9 +127,13 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn finish(mut self) -> Plan {
         if let Err(rule) = check::plan(self.input, self.replicas, self.inventory, self.members, &self.plan.steps) {
-            (self.plan.steps, self.plan.reserved, self.plan.memory) = (Vec::new(), Vec::new(), self.last.clone());
+            // A drain that is under way still needs its timeouts.
+            self.plan.steps.retain(|step| matches!(step, Step::UpdateMachine(_)));
+            (self.plan.reserved, self.plan.memory) = (Vec::new(), self.last.clone());
             self.wait(Wait::BrokenRule(rule));
         }
+        // No rule is about the role, so its work goes on even if the plan is dropped.
+        self.sync_role();
         let mut requires = self.plan.steps.iter().fold(self.plan.requires, |all, step| all.and(self.requirement(step)));
         // The pool's finalizer goes once it has neither a set nor a pool machine.
         if self.spec.deleting && self.inventory.set.is_none() {

@@ -79,6 +79,12 @@ pub struct Pass<E> {
 }
 
 impl<E> Pass<E> {
+    /// Whether the next pass may wait for a request budget that is low. An external autoscaler's new Nodes take no
+    /// Pods until we list them, so its pool's may not.
+    pub fn may_defer_resync(&self) -> bool {
+        !self.input.spec.scaled_outside
+    }
+
     pub fn report<'a>(&'a self, memory: &'a Memory) -> Report<'a> {
         Report { input: &self.input, plan: &self.plan, memory }
     }
@@ -242,7 +248,7 @@ async fn execute<E: Environment>(env: &mut E, memory: &mut Memory, input: Input,
     let listing = memory.refresh.schedule(&input, &plan, &memory.inventory, !operations.is_empty());
     let polls = operations.iter().map(|operation| memory.writes.next_poll(*operation));
     let role = memory.role.retry_at(now);
-    let retries = [memory.writes.next_retry(input.now), memory.lookups.waits_until(input.now), role];
+    let retries = [memory.writes.next_retry(input.now), memory.lookups.retry_at(now), role];
     let others = [listing, plan.replan_at, memory.launches.next_due(input.now)].into_iter().chain(retries);
     let due = polls.chain(others.flatten()).min().unwrap_or(now);
     let is_empty = memory.inventory.set.is_none() && input.objects.pool_machines.is_empty();

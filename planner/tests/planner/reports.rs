@@ -1,8 +1,10 @@
 //! What a pass writes to the status of a pool and of its pool machines, and to Events.
 
 use capvmss_api::AzureMachinePoolMachineStatus;
-use capvmss_api::azure::Class;
+use capvmss_api::azure::{Class, Error};
+use capvmss_planner::backoff::Backoff;
 use capvmss_planner::pool::*;
+use jiff::Timestamp;
 use poolsim::{Fault, KINDS, World};
 
 /// The status of the pool's first pool machine, and the reason of its Ready condition.
@@ -96,6 +98,14 @@ fn a_lookup_that_fails_in_passing_is_reported_and_backs_off_whatever_is_edited()
     world.roll_to("first");
     world.run(6);
     assert_eq!(world.readiness, Readiness::Ready);
+}
+
+#[test]
+fn a_failure_whose_back_off_ends_during_a_pass_is_retried_at_once() {
+    let (mut backoff, start) = (Backoff::default(), Timestamp::UNIX_EPOCH);
+    assert_eq!(backoff.retry_at(start), None);
+    let end = backoff.fail(Error::new(Class::Transient, "Failed", ""), start);
+    assert_eq!([start, Timestamp::MAX].map(|now| backoff.retry_at(now)), [Some(end), Some(Timestamp::MAX)]);
 }
 
 #[test]
