@@ -9,12 +9,13 @@ use capvmss_api::conditions::reason;
 use capvmss_api::keys;
 use capvmss_planner::backoff;
 use futures::StreamExt;
-use kube::api::ObjectMeta;
-use kube::core::DeserializeGuard;
+use kube::api::{ApiResource, DynamicObject, ObjectMeta};
+use kube::core::DynamicResourceScope;
 use kube::runtime::events::EventType;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
@@ -22,7 +23,7 @@ use super::wake::{Subscriptions, Topic};
 use super::{ReconcileError, events};
 
 /// Small, since a page of a list is in memory whole while it is parsed.
-pub const PAGE_SIZE: u32 = 100;
+pub const PAGE_SIZE: u32 = 50;
 const LONGEST_WATCH_BACKOFF: Duration = Duration::from_secs(30);
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -129,11 +130,12 @@ impl<K: Cached> Cache<K> {
     }
 
     /// Lists again after any failure of the watch, since the API server may be back with an older copy of its data.
+    /// Objects arrive untyped, so that one which does not parse cannot stop the watch.
     pub async fn watch(
         &self,
         listeners: Listeners<'_>,
         mut relist: watch::Receiver<()>,
-        api: Api<DeserializeGuard<K>>,
+        api: Api<DynamicObject>,
         config: watcher::Config,
     ) {
         let mut failures = 0;
@@ -155,7 +157,7 @@ impl<K: Cached> Cache<K> {
     async fn follow(
         &self,
         listeners: Listeners<'_>,
-        api: Api<DeserializeGuard<K>>,
+        api: Api<DynamicObject>,
         config: watcher::Config,
     ) -> Option<String> {
         let (mut events, mut listed) = (watcher(api, config.page_size(PAGE_SIZE)).boxed(), HashSet::new());
@@ -177,7 +179,7 @@ impl<K: Cached> Cache<K> {
     }
 
     /// In place of a watch: makes these the cache's objects.
-    pub async fn fill(&self, listeners: Listeners<'_>, objects: Vec<DeserializeGuard<K>>) {
+    pub async fn fill(&self, listeners: Listeners<'_>, objects: Vec<DynamicObject>) {
         let mut listed = HashSet::new();
         for object in objects {
             listed.insert(self.apply(listeners, object, false).await);
@@ -192,24 +194,20 @@ impl<K: Cached> Cache<K> {
     }
 
     /// An event gives way to a newer reply that is already stored. A list does not: after a restore, versions go back.
-    async fn apply(&self, listeners: Listeners<'_>, object: DeserializeGuard<K>, is_from_list: bool) -> Key {
-        if let Err(invalid) = &object.0 {
-            tracing::warn!(kind = %K::kind(&()), name = invalid.metadata.name, "an object cannot be read");
+    async fn apply(&self, listeners: Listeners<'_>, object: DynamicObject, is_from_list: bool) -> Key {
+        let Trimmed(object) = object.into();
+        let parsed = serde_json::to_value(&object).and_then(serde_json::from_value::<K>);
+        let parsed = parsed.map(Arc::new).map_err(|error| error.to_string());
+        if let Err(error) = &parsed {
+            tracing::warn!(kind = %K::kind(&()), name = object.metadata.name, "an object cannot be read");
             if K::group(&()) == keys::GROUP {
                 let note = "The provider cannot read this object, and leaves it alone until it is corrected";
-                let note = format!("{note}: {}", invalid.error);
-                Box::pin(events::publish(
-                    listeners.client,
-                    &object.object_ref(&()),
-                    EventType::Warning,
-                    reason::INVALID_SPEC,
-                    &note,
-                ))
-                .await;
+                let (note, about) = (format!("{note}: {error}"), object.object_ref(&ApiResource::erase::<K>(&())));
+                Box::pin(events::publish(listeners.client, &about, EventType::Warning, reason::INVALID_SPEC, &note))
+                    .await;
             }
         }
-        let metadata = object.meta().clone();
-        let (key, entry) = self.entry(&metadata, object.0.map(trimmed).map_err(|invalid| invalid.error));
+        let (key, entry) = self.entry(parsed.as_ref().map_or(&object.metadata, |it| it.meta()), parsed.clone());
         let mut state = self.state.lock();
         if is_from_list || state.objects.get(&key).is_none_or(|old| !old.is_newer_than(&entry)) {
             state.put(listeners.subscriptions, key.clone(), entry);
@@ -265,6 +263,17 @@ impl<K: Cached> State<K> {
     }
 }
 
+/// The objects of a kind in one namespace, or else in all.
+pub fn untyped_api<K>(client: &Client, namespace: Option<&str>, resource: &ApiResource) -> Api<K>
+where
+    K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+{
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
+        None => Api::all_with(client.clone(), resource),
+    }
+}
+
 /// Whether two versions of an object differ in nothing that we read.
 pub fn same_content<K: Cached>(a: &K, b: &K) -> bool {
     let mut b = b.clone();
@@ -272,21 +281,32 @@ pub fn same_content<K: Cached>(a: &K, b: &K) -> bool {
     *a == b
 }
 
-/// Drops the large parts of the metadata, which we never read.
-pub fn trimmed<K: Resource>(mut object: K) -> Arc<K> {
-    let metadata = object.meta_mut();
-    metadata.managed_fields = None;
-    if let Some(annotations) = &mut metadata.annotations {
-        annotations.remove(LAST_APPLIED);
+/// An object without the large parts of its metadata, which we never read. In a list, each item is trimmed as soon as
+/// it is parsed, since parsed `managedFields` take several times the memory of the rest.
+#[derive(Clone, Deserialize)]
+#[serde(from = "K", bound = "K: Resource + Deserialize<'de>")]
+pub struct Trimmed<K>(pub K);
+
+impl<K: Resource> From<K> for Trimmed<K> {
+    fn from(mut object: K) -> Self {
+        let metadata = object.meta_mut();
+        metadata.managed_fields = None;
+        if let Some(annotations) = &mut metadata.annotations {
+            annotations.remove(LAST_APPLIED);
+        }
+        Self(object)
     }
-    Arc::new(object)
+}
+
+pub fn trimmed<K: Resource>(object: K) -> Arc<K> {
+    Arc::new(Trimmed::from(object).0)
 }
 
 fn key_of(metadata: &ObjectMeta) -> Key {
     (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
 }
 
-pub(super) fn unreadable<K: Cached>(name: &str, error: &str) -> ReconcileError {
+fn unreadable<K: Cached>(name: &str, error: &str) -> ReconcileError {
     ReconcileError::waiting(
         reason::INVALID_SPEC,
         format!("{} {name} cannot be read; correct it: {error}", K::kind(&())),
@@ -338,7 +358,7 @@ mod tests {
             }
         };
         tokio::select! {
-            () = manager.clusters.watch(manager.listeners(), manager.relist.subscribe(), manager.watched_api(), watcher::Config::default()) => unreachable!(),
+            () = manager.watch_kind(&manager.clusters) => unreachable!(),
             outcome = tokio::time::timeout(Duration::from_secs(60), is_restored) => outcome.unwrap(),
         }
     }

@@ -6,13 +6,12 @@ use capvmss_services::prices::PriceQuery;
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DynamicObject, ListParams};
-use kube::core::DeserializeGuard;
+use kube::api::{DynamicObject, ListParams, ObjectList, Request};
 use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 
 use super::ReconcileError;
-use super::cache::{Cache, Cached, same_content, trimmed, unreadable};
+use super::cache::{Cache, Cached, Trimmed, same_content, trimmed};
 use super::reads::Reads;
 use super::turn::keeping_turn;
 use super::wake::{Inbox, PRICES, Topic};
@@ -56,16 +55,15 @@ impl ReconcileContext<'_> {
         K: Cached<Scope = NamespaceResourceScope>,
     {
         self.subscribe(Topic::labelled::<K>(self.namespace, value));
-        let Some(label) = cache.index_label().filter(|_| uncached) else {
-            return cache.labelled(self.namespace, value);
-        };
-        let api = self.manager.api::<DeserializeGuard<K>>(self.namespace);
-        let store = |listed: DeserializeGuard<K>| {
-            let name = listed.name_any();
-            let object = listed.0.map_err(|invalid| unreadable::<K>(&name, &invalid.error))?;
-            Ok(cache.update(&self.manager.subscriptions, object))
-        };
-        api.list(&ListParams::default().labels(&format!("{label}={value}"))).await?.into_iter().map(store).collect()
+        // The cache comes first in any case, since its error names the object that cannot be read.
+        let cached = cache.labelled(self.namespace, value)?;
+        let Some(label) = cache.index_label().filter(|_| uncached) else { return Ok(cached) };
+        drop(cached);
+        let selector = ListParams::default().labels(&format!("{label}={value}"));
+        let request = Request::new(K::url_path(&(), Some(self.namespace))).list(&selector);
+        let listed: ObjectList<Trimmed<K>> =
+            self.manager.client.request(request.map_err(kube::Error::BuildRequest)?).await?;
+        Ok(listed.into_iter().map(|Trimmed(object)| cache.update(&self.manager.subscriptions, object)).collect())
     }
 
     /// Ends the pass unless the API server still has `object` as the pass has seen it.

@@ -11,6 +11,7 @@ use capvmss_services::Azure;
 use futures::future::{BoxFuture, FutureExt, join_all};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
+use kube::api::ApiResource;
 use kube::runtime::events::EventType;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -20,7 +21,7 @@ use crate::capi::{Cluster, Machine, MachinePool};
 use crate::region::Regions;
 use crate::reservations::Reservations;
 use crate::rollouts::RolloutPreviews;
-use crate::runtime::cache::{Cache, Cached, Listeners};
+use crate::runtime::cache::{Cache, Cached, Listeners, untyped_api};
 use crate::runtime::events;
 use crate::runtime::lease::LeaseGuard;
 use crate::runtime::on_demand::OnDemand;
@@ -142,6 +143,7 @@ impl Manager {
             Some(name) => watcher::Config::default().fields(&format!("metadata.name={name}")),
             None => watcher::Config::default(),
         };
+        let all_namespaces = untyped_api(&self.client, None, &ApiResource::erase::<Namespace>(&()));
         join_all([
             self.watch_kind(&self.clusters),
             self.watch_kind(&self.machines),
@@ -152,17 +154,19 @@ impl Manager {
             self.watch_kind(&self.machine_templates),
             self.watch_kind(&self.pools),
             self.watch_kind(&self.pool_machines),
-            self.namespaces
-                .watch(self.listeners(), self.relist.subscribe(), Api::all(self.client.clone()), namespaces)
-                .boxed(),
+            self.namespaces.watch(self.listeners(), self.relist.subscribe(), all_namespaces, namespaces).boxed(),
             self.on_demand.watch(&self.client, self.options.namespace.as_deref(), &self.subscriptions).boxed(),
             self.azure.prices().watch(|| self.subscriptions.publish_kind(PRICES)).boxed(),
         ])
         .await;
     }
 
-    fn watch_kind<'a, K: Cached<Scope = NamespaceResourceScope>>(&'a self, cache: &'a Cache<K>) -> BoxFuture<'a, ()> {
-        cache.watch(self.listeners(), self.relist.subscribe(), self.watched_api(), watcher::Config::default()).boxed()
+    pub(super) fn watch_kind<'a, K: Cached<Scope = NamespaceResourceScope>>(
+        &'a self,
+        cache: &'a Cache<K>,
+    ) -> BoxFuture<'a, ()> {
+        let api = untyped_api(&self.client, self.options.namespace.as_deref(), &ApiResource::erase::<K>(&()));
+        cache.watch(self.listeners(), self.relist.subscribe(), api, watcher::Config::default()).boxed()
     }
 
     pub async fn synced(&self) {
@@ -182,10 +186,6 @@ impl Manager {
 
     pub fn watches(&self, namespace: &str) -> bool {
         self.options.namespace.as_ref().is_none_or(|only| only == namespace)
-    }
-
-    pub fn watched_api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
-        self.options.namespace.as_ref().map_or_else(|| Api::all(self.client.clone()), |namespace| self.api(namespace))
     }
 
     pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {

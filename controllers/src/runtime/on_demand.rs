@@ -13,7 +13,7 @@ use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::cache::PAGE_SIZE;
+use super::cache::{PAGE_SIZE, untyped_api};
 use super::reads::SharedSecrets;
 use super::wake::{Subscriptions, Topic};
 use crate::capi::Reference;
@@ -45,13 +45,7 @@ impl OnDemand {
     }
 
     pub async fn watch(&self, client: &Client, namespace: Option<&str>, subscriptions: &Subscriptions) {
-        let watch_kind = |resource: ApiResource| {
-            let api = match namespace {
-                Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-                None => Api::all_with(client.clone(), &resource),
-            };
-            self.watch_kind(api, resource, subscriptions)
-        };
+        let watch_kind = |resource| self.watch_kind(untyped_api(client, namespace, &resource), resource, subscriptions);
         let mut watched = HashSet::new();
         let mut watches = FuturesUnordered::from_iter([watch_kind(ApiResource::erase::<Secret>(&()))]);
         loop {
