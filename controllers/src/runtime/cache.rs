@@ -207,7 +207,7 @@ impl<K: Cached> Cache<K> {
                     .await;
             }
         }
-        let (key, entry) = self.entry(parsed.as_ref().map_or(&object.metadata, |it| it.meta()), parsed.clone());
+        let (key, entry) = self.entry(&object.metadata, parsed);
         let mut state = self.state.lock();
         if is_from_list || state.objects.get(&key).is_none_or(|old| !old.is_newer_than(&entry)) {
             state.put(listeners.subscriptions, key.clone(), entry);

@@ -27,20 +27,23 @@ impl Objects {
     }
 
     pub async fn create(&self, object: &Value) -> Result<()> {
-        let request = self.request(text(&object["kind"])).create(&Default::default(), serde_json::to_vec(object)?)?;
-        Ok(self.client.request_text(request).await.map(drop)?)
+        self.create_and_get(object).await.map(drop)
     }
 
     /// For an object whose name nobody else uses. A starved API server may answer 504 to a create that it carries out,
     /// and the client's retry then finds the object there.
     pub async fn ensure(&self, object: &Value) -> Result<Value> {
-        let kind = text(&object["kind"]);
-        match self.client.request(self.request(kind).create(&Default::default(), serde_json::to_vec(object)?)?).await {
-            Err(kube::Error::Api(status)) if status.is_already_exists() => {
-                self.get(kind, text(&object["metadata"]["name"])).await
+        match self.create_and_get(object).await {
+            Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(it)) if it.is_already_exists()) => {
+                self.get(text(&object["kind"]), text(&object["metadata"]["name"])).await
             }
-            created => Ok(created?),
+            outcome => outcome,
         }
+    }
+
+    async fn create_and_get(&self, object: &Value) -> Result<Value> {
+        let request = self.request(text(&object["kind"])).create(&Default::default(), serde_json::to_vec(object)?)?;
+        Ok(self.client.request(request).await?)
     }
 
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<()> {
